@@ -1,0 +1,1 @@
+"""An MLIR-style compiler that finds attention in a tensor graph and emits GPU kernels."""
