@@ -1,0 +1,57 @@
+"""`#rock.schedule`: how one attention op is cut into programs and tiles."""
+
+from dataclasses import asdict, dataclass, fields
+
+from xdsl.ir import Data
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from .types import require
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rows: int
+    """Rows per tile. A row is one query position of one of the heads that share a K/V head."""
+    keys: int
+    """Keys per tile."""
+    warps: int = 4
+    stages: int = 2
+    """Key tiles in flight."""
+    splits: int = 1
+    """The most programs that may share the live keys of one row tile."""
+    wave: int = 1
+    """Keys are split only until the launch has this many programs."""
+    descriptors: int = 0
+    """1 if K and V are loaded by the tensor copy engine (TMA)."""
+
+
+@irdl_attr_definition
+class ScheduleAttr(Data[Schedule]):
+    name = "rock.schedule"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Schedule:
+        def entry() -> tuple[str, int]:
+            name = parser.parse_identifier()
+            parser.parse_punctuation("=")
+            return name, parser.parse_integer(allow_boolean=False, allow_negative=False)
+
+        entries = dict(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, entry))
+        names = [field.name for field in fields(Schedule)]
+        if not {"rows", "keys"} <= entries.keys() <= set(names):
+            parser.raise_error(f"a schedule needs rows and keys, and may have {', '.join(names[2:])}")
+        return Schedule(**entries)
+
+    def print_parameter(self, printer: Printer) -> None:
+        entries = (f"{name} = {value}" for name, value in asdict(self.data).items())
+        printer.print_string(f"<{', '.join(entries)}>")
+
+    def verify(self) -> None:
+        schedule = self.data
+        sizes = (16, 32, 64, 128, 256)
+        require(schedule.rows in sizes and schedule.keys in sizes, f"rows and keys must be one of {sizes}")
+        require(schedule.warps in (1, 2, 4, 8, 16), "warps must be a power of two up to 16")
+        require(1 <= schedule.splits <= 256, "splits must be 1 to 256")
+        require(schedule.stages >= 1 and schedule.wave >= 1, "stages and wave must be positive")
