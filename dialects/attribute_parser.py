@@ -1,6 +1,5 @@
 """xDSL's parser of attributes and types, made exact, bounded and quick."""
 
-import math
 import re
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
@@ -29,7 +28,8 @@ from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
 from .constants import Resource
 from .dense_syntax import parse_blob, parse_dense
 from .lexer import Lexer
-from .limits import MAX_ELEMENTS, MAX_EXPANDED_DEPTH, MAX_NESTING_DEPTH, MAX_RANK
+from .limits import MAX_EXPANDED_DEPTH, MAX_NESTING_DEPTH
+from .shapes import check_limits
 
 _PLAIN_TYPE = re.compile(r"(?:tensor|!tosa\.shape)<[\w?]++>")
 _DENSE_BODY = re.compile(r"<((?:[^>/]++|//[^\n]*+)*+)>")
@@ -183,11 +183,7 @@ def _check_tensor_type(parsed: Attribute | None) -> None:
     if isinstance(parsed, UnrankedTensorType):
         raise VerifyException("tensors of unknown rank are not supported")
     if isinstance(parsed, TensorType):
-        shape = parsed.get_shape()
-        if len(shape) > MAX_RANK:
-            raise VerifyException(f"rank {len(shape)} is above the limit of {MAX_RANK}")
-        if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
-            raise VerifyException(f"the tensor has more elements than the limit of {MAX_ELEMENTS}")
+        check_limits(parsed.get_shape())
 
 
 class _SemiAffineParser(AffineParser):

@@ -7,6 +7,8 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, ShapedType
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from .limits import MAX_ELEMENTS, MAX_RANK
+
 Size = int | None
 Shape = Sequence[Size]
 
@@ -16,9 +18,20 @@ def known(sizes: Iterable[int]) -> list[Size]:
     return [None if size == DYNAMIC_INDEX else size for size in sizes]
 
 
-def shape_of(value: SSAValue) -> list[Size]:
+def static_shape(value: SSAValue) -> list[int]:
     assert isinstance(value.type, ShapedType)
-    return known(value.type.get_shape())
+    return list(value.type.get_shape())
+
+
+def shape_of(value: SSAValue) -> list[Size]:
+    return known(static_shape(value))
+
+
+def check_limits(shape: Sequence[int]) -> None:
+    if len(shape) > MAX_RANK:
+        raise VerifyException(f"rank {len(shape)} is above the limit of {MAX_RANK}")
+    if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
+        raise VerifyException(f"the tensor has more elements than the limit of {MAX_ELEMENTS}")
 
 
 def show(shape: Shape) -> str:

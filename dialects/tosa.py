@@ -29,21 +29,18 @@ from xdsl.utils.exceptions import VerifyException
 
 from . import shapes, tosa_elementwise, tosa_layout
 from .constants import dense_attribute, numpy_dtype, stored_bits
-from .shapes import Size, common, ranked, shape_of
-from .tosa_base import (
+from .graph_op import (
     BOOLEAN,
     FLOAT,
     INTEGER,
     NUMBER,
-    NanMode,
-    NanModeAttr,
-    ShapeType,
-    TosaOp,
     check_class,
-    check_quantization,
     check_same_elements,
+    declared_ops,
     element_type,
 )
+from .shapes import Size, common, ranked, shape_of
+from .tosa_base import NanMode, NanModeAttr, ShapeType, TosaOp, check_quantization
 from .tosa_layout import ConstShapeOp, shape_sizes
 
 __all__ = [
@@ -211,13 +208,7 @@ class Conv2DOp(TosaOp):
         return (padded - reach) // self.stride.get_values()[axis] + 1
 
 
-# Families have no name of their own.
-_OPS: dict[str, type[TosaOp]] = {
-    member.name: member
-    for namespace in (vars(tosa_elementwise), vars(tosa_layout), globals())
-    for member in namespace.values()
-    if isinstance(member, type) and issubclass(member, TosaOp) and "name" in vars(member)
-}
+_OPS = {op.name: op for op in declared_ops(vars(tosa_elementwise), vars(tosa_layout), globals())}
 
 Tosa = Dialect("tosa", list(_OPS.values()), [ShapeType, NanModeAttr])
 

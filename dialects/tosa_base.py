@@ -1,26 +1,20 @@
-"""What all TOSA ops share: the shape type, `nan_mode`, one syntax and the checks of element types."""
+"""What all TOSA ops share: the shape type, `nan_mode` and one syntax."""
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import ClassVar, Self
+from typing import Self
 
-from xdsl.dialects.builtin import IntAttr, StringAttr, TensorType, UnitAttr
+from xdsl.dialects.builtin import IntAttr, StringAttr, UnitAttr
 from xdsl.ir import Attribute, EnumAttribute, ParametrizedAttribute, SSAValue, TypeAttribute
-from xdsl.irdl import IRDLOperation, irdl_attr_definition, traits_def
+from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from .constants import constant_array, numpy_dtype
+from .graph_op import FLOAT, GraphOp, element_type
 from .limits import MAX_RANK
-from .shapes import Shape, check_shape, shape_of
-
-# Classes of element types, as NumPy's `dtype.kind` letters.
-FLOAT, INTEGER, BOOLEAN = "f", "iu", "b"
-NUMBER = FLOAT + INTEGER
-ANY = NUMBER + BOOLEAN
-_CLASS_NAMES = {FLOAT: "float", INTEGER: "integer", BOOLEAN: "i1", INTEGER + BOOLEAN: "integer"}
+from .shapes import check_shape, shape_of
 
 
 @irdl_attr_definition
@@ -66,24 +60,6 @@ class NanModeAttr(EnumAttribute[NanMode]):
         printer.print_string(f"<{self.data}>")
 
 
-def element_type(value: SSAValue) -> Attribute:
-    assert isinstance(value.type, TensorType)
-    return value.type.element_type
-
-
-def check_same_elements(*values: SSAValue) -> None:
-    first, *others = map(element_type, values)
-    for other in others:
-        if other is not first and other != first:
-            raise VerifyException(f"element types differ: {first} and {other}")
-
-
-def check_class(what: str, value: SSAValue, kinds: str) -> None:
-    if numpy_dtype(element_type(value)).kind not in kinds:
-        expected = _CLASS_NAMES.get(kinds, "integer or float")
-        raise VerifyException(f"{what} must have {expected} elements, not {element_type(value)}")
-
-
 def check_quantization(what: str, parameter: SSAValue, data: SSAValue) -> None:
     """A zero point or shift is one number, and only integers may have one that is not 0."""
     check_shape(what, shape_of(parameter), [1])
@@ -93,31 +69,14 @@ def check_quantization(what: str, parameter: SSAValue, data: SSAValue) -> None:
             raise VerifyException(f"{what} must be 0 for {element_type(data)}")
 
 
-class TosaOp(IRDLOperation):
+class TosaOp(GraphOp):
     """`tosa.name %operands {attributes} : (operand types) -> result type`."""
 
-    traits = traits_def(Pure())
-
-    ELEMENTS: ClassVar[str] = ANY
-    """The element types that the op computes on."""
-
     def __post_init__(self) -> None:
-        # The custom form has one dictionary, and vendors add properties: sort entries by their names.
-        declared = self.get_irdl_definition().properties
-        entries = self.properties | self.attributes
-        mode = entries.get("nan_mode")
-        if isinstance(mode, StringAttr) and mode.data in NanMode.__members__:  # as before LLVM 22
-            entries["nan_mode"] = NanModeAttr(NanMode(mode.data))
-        self.properties = {key: value for key, value in entries.items() if key in declared}
-        self.attributes = {key: value for key, value in entries.items() if key not in declared}
         super().__post_init__()
-
-    def check_result(self, shape: Shape, like: SSAValue | None = None) -> None:
-        """The result must have `shape`, and the element type of `like`."""
-        check_shape("the result", shape_of(self.results[0]), shape)
-        if like is not None:
-            check_class("the input", like, self.ELEMENTS)
-            check_same_elements(like, self.results[0])
+        mode = self.properties.get("nan_mode")
+        if isinstance(mode, StringAttr) and mode.data in NanMode.__members__:  # as before LLVM 22
+            self.properties["nan_mode"] = NanModeAttr(NanMode(mode.data))
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

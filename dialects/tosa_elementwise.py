@@ -7,20 +7,9 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, r
 from xdsl.utils.exceptions import VerifyException
 
 from .constants import numpy_dtype
+from .graph_op import ANY, BOOLEAN, FLOAT, INTEGER, NUMBER, check_class, check_same_elements, element_type
 from .shapes import broadcast, shape_of
-from .tosa_base import (
-    ANY,
-    BOOLEAN,
-    FLOAT,
-    INTEGER,
-    NUMBER,
-    NanModeAttr,
-    TosaOp,
-    check_class,
-    check_quantization,
-    check_same_elements,
-    element_type,
-)
+from .tosa_base import NanModeAttr, TosaOp, check_quantization
 
 
 class UnaryOp(TosaOp):

@@ -14,8 +14,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from . import shapes
 from .constants import attribute_array
+from .graph_op import INTEGER, check_class, check_same_elements
 from .shapes import Size, check_axis, check_shape, common, ranked, shape_of
-from .tosa_base import INTEGER, ShapeType, TosaOp, check_class, check_same_elements
+from .tosa_base import ShapeType, TosaOp
 
 
 def _length(shape: SSAValue) -> int:
