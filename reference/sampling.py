@@ -42,7 +42,7 @@ class Sliceable(Protocol):
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
-def _placeholder(shape: Sequence[int], value: SSAValue) -> np.ndarray:
+def placeholder(shape: Sequence[int], value: SSAValue) -> np.ndarray:
     return np.broadcast_to(np.zeros((), numpy_dtype(element_of(value))), shape)
 
 
@@ -132,7 +132,7 @@ class Graph:
         body, self.results = body_and_results(function)
         self.computed = [op for op in body if not _is_known_up_front(op)]
         self.outline: dict[SSAValue, np.ndarray] = {
-            value: _placeholder(array.shape, value) if array.shape else self.read(value, ())
+            value: placeholder(array.shape, value) if array.shape else self.read(value, ())
             for value, array in self.arguments.items()
         }
         for op in body:
@@ -140,7 +140,7 @@ class Graph:
             if _is_known_up_front(op):
                 arrays = evaluate(op, operands)
             else:
-                arrays = map(_placeholder, _result_shapes(op, operands), op.results)
+                arrays = map(placeholder, _result_shapes(op, operands), op.results)
             self.outline.update(zip(op.results, arrays, strict=True))
 
     def read(self, value: SSAValue, box: Box) -> np.ndarray:
