@@ -1,8 +1,10 @@
 """xDSL's parser of attributes and types, made exact, bounded and quick."""
 
+import math
 import re
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from xdsl.context import Context
@@ -10,8 +12,11 @@ from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
     DenseResourceAttr,
     FileLineColLoc,
+    FloatAttr,
     FusedLoc,
     IntAttr,
+    IntegerAttr,
+    IntegerType,
     LocationAttr,
     NoneAttr,
     StringAttr,
@@ -28,11 +33,19 @@ from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind
 from .constants import Resource
 from .dense_syntax import parse_blob, parse_dense
 from .lexer import Lexer
-from .limits import MAX_EXPANDED_DEPTH, MAX_NESTING_DEPTH
+from .limits import MAX_EXPANDED_CHARACTERS, MAX_EXPANDED_DEPTH, MAX_INTEGER_BITS, MAX_NESTING_DEPTH
 from .shapes import check_limits
 
 _PLAIN_TYPE = re.compile(r"(?:tensor|!tosa\.shape)<[\w?]++>")
 _DENSE_BODY = re.compile(r"<((?:[^>/]++|//[^\n]*+)*+)>")
+
+
+@dataclass
+class _Expansion:
+    """How large an alias is with the aliases in it written out."""
+
+    depth: int = 0
+    characters: int = 0
 
 
 class AttributeParser(Parser):
@@ -43,15 +56,15 @@ class AttributeParser(Parser):
         self._plain_types: dict[str, TypeAttribute | None] = {}
         self._resources: dict[str, Resource] = {}
         self._depth = 0
-        self._deepest = 0  # within the alias being defined, with other aliases written out
-        self._alias_depths: dict[str, int] = {}
+        self._expansion = _Expansion()  # of the alias being defined
+        self._alias_expansions: dict[str, _Expansion] = {}
 
     @contextmanager
     def nested(self) -> Generator[None]:
         if self._depth == MAX_NESTING_DEPTH:
             self.raise_error(f"nesting is deeper than the limit of {MAX_NESTING_DEPTH}")
         self._depth += 1
-        self._deepest = max(self._deepest, self._depth)
+        self._expansion.depth = max(self._expansion.depth, self._depth)
         try:
             yield
         finally:
@@ -75,7 +88,7 @@ class AttributeParser(Parser):
         start = self.pos
         with self.nested(), self.blaming(start):
             parsed = super().parse_optional_type()
-            _check_tensor_type(parsed)
+            _check_type(parsed)
         if plain:
             self._plain_types[plain[0]] = parsed
         return parsed
@@ -86,16 +99,26 @@ class AttributeParser(Parser):
 
     def _parse_alias_def(self) -> None:
         name, start = self._current_token.text, self.pos
-        self._deepest = 0
+        self._expansion = expansion = _Expansion()
         super()._parse_alias_def()
-        if self._deepest > MAX_EXPANDED_DEPTH:
+        if expansion.characters > MAX_EXPANDED_CHARACTERS:
+            self.raise_error(
+                f"aliases expand beyond the limit of {MAX_EXPANDED_CHARACTERS} characters", start
+            )
+        if expansion.depth > MAX_EXPANDED_DEPTH:
             self.raise_error(f"aliases nest deeper than the limit of {MAX_EXPANDED_DEPTH}", start)
-        self._alias_depths[name] = self._deepest
+        self._alias_expansions[name] = _Expansion(expansion.depth, expansion.characters + self.pos - start)
 
     def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: Any) -> Any:
-        alias_depth = self._alias_depths.get(("!" if is_type else "#") + attr_or_dialect_name, 0)
-        self._deepest = max(self._deepest, alias_depth + 1)
-        return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
+        if alias := self._alias_expansions.get(("!" if is_type else "#") + attr_or_dialect_name):
+            self._expansion.depth = max(self._expansion.depth, alias.depth + 1)
+            self._expansion.characters += alias.characters
+        # Another dialect's attribute is kept as text. Its types and ops would have no meaning here.
+        self.ctx.allow_unregistered = not is_type
+        try:
+            return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
+        finally:
+            self.ctx.allow_unregistered = False
 
     def parse_affine_map(self) -> AffineMap:
         return _SemiAffineParser(self._parser_state, self).parse_affine_map()
@@ -110,6 +133,18 @@ class AttributeParser(Parser):
         self._resume_from(body.end())
         with self.blaming(start):
             return parse_dense(body[1], type or self._parse_constant_type())
+
+    def parse_optional_builtin_int_or_float_attr(self) -> IntegerAttr | FloatAttr | None:
+        start = self.pos
+        with self.blaming(start):
+            number = super().parse_optional_builtin_int_or_float_attr()
+        if (
+            isinstance(number, FloatAttr)
+            and math.isinf(number.value.data)
+            and not self.text.startswith("0x", start)
+        ):
+            self.raise_error(f"the number is out of range for {number.type}", start)
+        return number
 
     def _parse_builtin_dense_resource_attr(self) -> DenseResourceAttr:
         with self.in_angle_brackets():
@@ -179,7 +214,9 @@ class AttributeParser(Parser):
         return FileLineColLoc(StringAttr(filename), IntAttr(line), IntAttr(column))
 
 
-def _check_tensor_type(parsed: Attribute | None) -> None:
+def _check_type(parsed: Attribute | None) -> None:
+    if isinstance(parsed, IntegerType) and not 1 <= parsed.bitwidth <= MAX_INTEGER_BITS:
+        raise VerifyException(f"an integer type must have 1 to {MAX_INTEGER_BITS} bits")
     if isinstance(parsed, UnrankedTensorType):
         raise VerifyException("tensors of unknown rank are not supported")
     if isinstance(parsed, TensorType):

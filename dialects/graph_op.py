@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import IRDLOperation, traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from .constants import numpy_dtype
 from .shapes import Shape, check_shape, shape_of
+from .types import element_of
 
 # Classes of element types, as NumPy's `dtype.kind` letters.
 FLOAT, INTEGER, BOOLEAN = "f", "iu", "b"
@@ -18,22 +19,17 @@ ANY = NUMBER + BOOLEAN
 _CLASS_NAMES = {FLOAT: "float", INTEGER: "integer", BOOLEAN: "i1", INTEGER + BOOLEAN: "integer"}
 
 
-def element_type(value: SSAValue) -> Attribute:
-    """Of a tensor, or of MIGraphX's strided type."""
-    return value.type.element_type  # pyright: ignore[reportAttributeAccessIssue]
-
-
 def check_same_elements(*values: SSAValue) -> None:
-    first, *others = map(element_type, values)
+    first, *others = map(element_of, values)
     for other in others:
         if other is not first and other != first:
             raise VerifyException(f"element types differ: {first} and {other}")
 
 
 def check_class(what: str, value: SSAValue, kinds: str) -> None:
-    if numpy_dtype(element_type(value)).kind not in kinds:
+    if numpy_dtype(element_of(value)).kind not in kinds:
         expected = _CLASS_NAMES.get(kinds, "integer or float")
-        raise VerifyException(f"{what} must have {expected} elements, not {element_type(value)}")
+        raise VerifyException(f"{what} must have {expected} elements, not {element_of(value)}")
 
 
 class GraphOp(IRDLOperation):

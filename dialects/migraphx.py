@@ -15,9 +15,10 @@ from xdsl.utils.exceptions import VerifyException
 
 from . import migraphx_elementwise, shapes
 from .constants import attribute_array, numpy_dtype
-from .graph_op import FLOAT, INTEGER, NUMBER, check_class, check_same_elements, declared_ops, element_type
+from .graph_op import FLOAT, INTEGER, NUMBER, check_class, check_same_elements, declared_ops
 from .migraphx_base import MigraphxOp, StridedType, parse_strided_type, print_strided_type
 from .shapes import shape_of, static_shape
+from .types import element_of
 
 IntegerList = ArrayAttr[IntegerAttr]
 
@@ -34,7 +35,7 @@ class LiteralOp(MigraphxOp):
     def verify_(self) -> None:
         array = attribute_array(self.value)
         is_splat = not any(array.strides) or array.size == 1
-        if array.dtype != numpy_dtype(element_type(self.output)):
+        if array.dtype != numpy_dtype(element_of(self.output)):
             raise VerifyException(f"a {self.value.type} is not a value of {self.output.type}")
         if not is_splat:
             self.check_result(array.shape)
@@ -66,7 +67,7 @@ class ProductOp(MigraphxOp):
     def verify_(self) -> None:
         check_class("the operands", self.a, self.ELEMENTS)
         check_same_elements(self.a, self.b)
-        is_float = numpy_dtype(element_type(self.a)).kind == FLOAT
+        is_float = numpy_dtype(element_of(self.a)).kind == FLOAT
         check_class("the result", self.output, FLOAT if is_float else INTEGER)
         a, b = shape_of(self.a), shape_of(self.b)
         if min(len(a), len(b)) < 2:
@@ -202,7 +203,7 @@ class UnpackOp(ShapeOp):
     axis = prop_def(IntegerAttr)
 
     def result_shape(self, source: list[int]) -> shapes.Shape:
-        if numpy_dtype(element_type(self.input)).itemsize != 1:
+        if numpy_dtype(element_of(self.input)).itemsize != 1:
             raise VerifyException("the input must have 8-bit elements")
         source[self.normalized(self.axis.value.data)] *= 2
         return source

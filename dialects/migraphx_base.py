@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import ArrayAttr, IntAttr, ShapedType
+from xdsl.dialects.builtin import ArrayAttr, ContainerType, IntAttr, ShapedType
 from xdsl.ir import Attribute, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import irdl_attr_definition, result_def
 from xdsl.parser import AttrParser, Parser
@@ -16,7 +16,7 @@ from .shapes import check_limits
 
 
 @irdl_attr_definition
-class StridedType(ParametrizedAttribute, TypeAttribute, ShapedType):
+class StridedType(ParametrizedAttribute, TypeAttribute, ShapedType, ContainerType[Attribute]):
     """`!migraphx.shaped<2x8xf16, 8x1>`: logical sizes, then strides in elements. Stride 0 is a broadcast."""
 
     name = "migraphx.shaped"
@@ -29,6 +29,9 @@ class StridedType(ParametrizedAttribute, TypeAttribute, ShapedType):
 
     def get_shape(self) -> tuple[int, ...]:
         return tuple(size.data for size in self.shape)
+
+    def get_element_type(self) -> Attribute:
+        return self.element_type
 
     def get_strides(self) -> tuple[int, ...]:
         return tuple(stride.data for stride in self.strides)

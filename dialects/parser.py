@@ -33,9 +33,7 @@ def parse(text: str, name: str = "<string>", first_line: int = 1) -> ModuleOp:
     try:
         module = _ModuleParser(lines).parse_file()
     except ParseError as error:
-        cause = error.msg
-        if error.span.start >= len(text):
-            cause = f"unexpected end of file: {cause}"
+        cause = f"unexpected end of file: {error.msg}" if _is_cut_off(text, error.span.start) else error.msg
         raise CompileError.at(str(locations.describe(lines.locate(error.span.start))), cause) from None
     verify(module)
     return module
@@ -69,6 +67,11 @@ def read_stream(stream: BinaryIO, name: str) -> str:
         before = error.object[: error.start]
         line, column = before.count(b"\n") + 1, len(before) - before.rfind(b"\n")
         raise CompileError.at(f"{name}:{line}:{column}", "the file is not UTF-8 text") from None
+
+
+def _is_cut_off(text: str, fault: int) -> bool:
+    """Whether the fault is at the very end, or on a last line that leaves braces open."""
+    return fault >= len(text) or (text.find("\n", fault) < 0 and text.count("{") > text.count("}"))
 
 
 def _check_size(size: int, name: str) -> None:
@@ -112,7 +115,7 @@ class _ModuleParser(AttributeParser):
 
     def parse_file(self) -> ModuleOp:
         if self._current_token.kind == MLIRTokenKind.EOF:
-            self.raise_error("the input holds no operation")
+            self.raise_error("expected an operation")
         try:
             module = self.parse_module()
         except (ParseError, CompileError, ImportError, PyRDLError):  # the last two are not the input's fault

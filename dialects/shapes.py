@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ShapedType
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from . import types
 from .limits import MAX_ELEMENTS, MAX_RANK
 
 Size = int | None
@@ -19,8 +20,7 @@ def known(sizes: Iterable[int]) -> list[Size]:
 
 
 def static_shape(value: SSAValue) -> list[int]:
-    assert isinstance(value.type, ShapedType)
-    return list(value.type.get_shape())
+    return list(types.shape_of(value))
 
 
 def shape_of(value: SSAValue) -> list[Size]:

@@ -37,11 +37,11 @@ from .graph_op import (
     check_class,
     check_same_elements,
     declared_ops,
-    element_type,
 )
 from .shapes import Size, common, ranked, shape_of
 from .tosa_base import NanMode, NanModeAttr, ShapeType, TosaOp, check_quantization
 from .tosa_layout import ConstShapeOp, shape_sizes
+from .types import element_of
 
 __all__ = [
     "NanMode",
@@ -67,7 +67,7 @@ class ConstOp(TosaOp):
     def verify_(self) -> None:
         stored_bits(self.values)
         assert isinstance(self.values.type, TensorType)
-        if self.values.type.element_type != element_type(self.output):
+        if self.values.type.element_type != element_of(self.output):
             raise VerifyException(
                 f"values have type {self.values.type}, but the result has {self.output.type}"
             )
@@ -140,9 +140,7 @@ def _check_contraction(
 ) -> None:
     check_class("the operands", factors[0], NUMBER)
     check_same_elements(*factors)
-    check_class(
-        "the result", result, FLOAT if numpy_dtype(element_type(factors[0])).kind == FLOAT else INTEGER
-    )
+    check_class("the result", result, FLOAT if numpy_dtype(element_of(factors[0])).kind == FLOAT else INTEGER)
     for factor, zero_point in zip(factors, zero_points, strict=True):
         check_same_elements(factor, zero_point)
         check_quantization("a zero point", zero_point, factor)

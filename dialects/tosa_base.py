@@ -1,20 +1,22 @@
 """What all TOSA ops share: the shape type, `nan_mode` and one syntax."""
 
 from collections.abc import Sequence
-from enum import StrEnum
 from typing import Self
 
 from xdsl.dialects.builtin import IntAttr, StringAttr, UnitAttr
-from xdsl.ir import Attribute, EnumAttribute, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.dialects.utils import EnumAttribute
+from xdsl.ir import Attribute, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.str_enum import StrEnum
 
 from .constants import constant_array, numpy_dtype
-from .graph_op import FLOAT, GraphOp, element_type
+from .graph_op import FLOAT, GraphOp
 from .limits import MAX_RANK
 from .shapes import check_shape, shape_of
+from .types import element_of
 
 
 @irdl_attr_definition
@@ -63,10 +65,10 @@ class NanModeAttr(EnumAttribute[NanMode]):
 def check_quantization(what: str, parameter: SSAValue, data: SSAValue) -> None:
     """A zero point or shift is one number, and only integers may have one that is not 0."""
     check_shape(what, shape_of(parameter), [1])
-    if numpy_dtype(element_type(data)).kind == FLOAT:
+    if numpy_dtype(element_of(data)).kind == FLOAT:
         value = constant_array(parameter.owner)
         if value is not None and value.any():
-            raise VerifyException(f"{what} must be 0 for {element_type(data)}")
+            raise VerifyException(f"{what} must be 0 for {element_of(data)}")
 
 
 class TosaOp(GraphOp):

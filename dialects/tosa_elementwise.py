@@ -7,9 +7,10 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, r
 from xdsl.utils.exceptions import VerifyException
 
 from .constants import numpy_dtype
-from .graph_op import ANY, BOOLEAN, FLOAT, INTEGER, NUMBER, check_class, check_same_elements, element_type
+from .graph_op import ANY, BOOLEAN, FLOAT, INTEGER, NUMBER, check_class, check_same_elements
 from .shapes import broadcast, shape_of
 from .tosa_base import NanModeAttr, TosaOp, check_quantization
+from .types import element_of
 
 
 class UnaryOp(TosaOp):
@@ -154,7 +155,7 @@ class ClampOp(UnaryOp):
 
     def verify_(self) -> None:
         super().verify_()
-        elements = element_type(self.input1)
+        elements = element_of(self.input1)
         if self.min_val.type != elements or self.max_val.type != elements:
             raise VerifyException(f"min_val and max_val must have the input's type, {elements}")
         low, high = self.min_val.value.data, self.max_val.value.data
@@ -290,7 +291,7 @@ class MulOp(TosaOp):
         check_same_elements(self.input1, self.input2)
         check_quantization("the shift", self.shift, self.input1)
         self.check_result(broadcast([shape_of(self.input1), shape_of(self.input2)]))
-        factor, product = numpy_dtype(element_type(self.input1)), numpy_dtype(element_type(self.output))
+        factor, product = numpy_dtype(element_of(self.input1)), numpy_dtype(element_of(self.output))
         if not (factor.kind in INTEGER and product.kind in INTEGER and product.itemsize > factor.itemsize):
             check_same_elements(self.input1, self.output)
 

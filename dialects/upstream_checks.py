@@ -8,7 +8,6 @@ from typing import Any
 
 from xdsl.dialects.builtin import DenseResourceAttr, TensorType
 from xdsl.ir import Operation
-from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from . import shapes
@@ -17,8 +16,6 @@ from .shapes import Shape, known, shape_of
 
 
 def check_upstream_op(op: Operation) -> None:
-    if op.next_op is not None and op.has_trait(IsTerminator, value_if_unregistered=False):
-        raise VerifyException("must be the last op of its block")
     if check := _CHECKS.get(op.name):
         check(op)
 
@@ -84,6 +81,8 @@ def _check_constant(op: Any) -> None:
 
 
 def _check_function(op: Any) -> None:
+    if op.is_declaration and (op.sym_visibility is None or op.sym_visibility.data == "public"):
+        raise VerifyException("a public function needs a body")
     for value_type in (*op.function_type.inputs, *op.function_type.outputs):
         if isinstance(value_type, TensorType):
             numpy_dtype(value_type.element_type)

@@ -26,9 +26,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import tosa
 from ..dialects.constants import attribute_array, numpy_dtype
-from ..dialects.graph_op import element_type
 from ..dialects.migraphx_base import MigraphxOp, StridedType
 from ..dialects.shapes import static_shape
+from ..dialects.types import element_of
+from .dead_ops import erase_dead_ops
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class MigraphxToTosa(ModulePass):
         ops: list[Any] = list(op.walk())
         # Read while the operands still have their strides.
         aligned = {each: each.aligned_shape() for each in ops if each.name in _BROADCASTS}
+        blocks = dict.fromkeys(each.parent for each in ops if isinstance(each, MigraphxOp))
         for each in ops:
             if isinstance(each, MigraphxOp):
                 build = _TosaBuilder(InsertPoint.before(each), each.location)
@@ -49,6 +51,9 @@ class MigraphxToTosa(ModulePass):
                 Rewriter.replace_op(each, [], [result])
             else:
                 _retype(each)
+        # A `where` that takes a comparison directly leaves the casts between them unused.
+        for block in filter(None, blocks):
+            erase_dead_ops(block)
 
 
 def _signless(elements: Attribute) -> Attribute:
@@ -91,7 +96,7 @@ def _repeat_first(argument: BlockArgument, strides: Sequence[int], location: Loc
 
 
 def _is_float(value: SSAValue) -> bool:
-    return numpy_dtype(element_type(value)).kind == "f"
+    return numpy_dtype(element_of(value)).kind == "f"
 
 
 class _TosaBuilder:
@@ -112,14 +117,14 @@ class _TosaBuilder:
         elements: Attribute | None = None,
         **properties: Any,
     ) -> SSAValue:
-        result_type = TensorType(elements or element_type(operands[0]), shape)
+        result_type = TensorType(elements or element_of(operands[0]), shape)
         return self.insert(tosa.create(name, operands, result_type, **properties))
 
     def sizes(self, sizes: Sequence[int]) -> SSAValue:
         return self.insert(tosa.constant_shape(sizes))
 
     def number(self, value: float, like: SSAValue) -> SSAValue:
-        return self.insert(tosa.constant(np.full([1] * len(static_shape(like)), value), element_type(like)))
+        return self.insert(tosa.constant(np.full([1] * len(static_shape(like)), value), element_of(like)))
 
     def zero(self, elements: Attribute) -> SSAValue:
         """A zero point, or a shift."""
@@ -127,7 +132,7 @@ class _TosaBuilder:
 
     def elementwise(self, name: str, *operands: SSAValue, **properties: Any) -> SSAValue:
         shape = [0 if 0 in sizes else max(sizes) for sizes in zip(*map(static_shape, operands), strict=True)]
-        elements = i1 if name in _COMPARISONS.values() else element_type(operands[-1])
+        elements = i1 if name in _COMPARISONS.values() else element_of(operands[-1])
         if name == "mul":
             operands += (self.zero(i8),)
         elif name == "negate":
@@ -135,7 +140,7 @@ class _TosaBuilder:
         return self.op(name, operands, shape, elements, **properties)
 
     def cast(self, value: SSAValue, elements: Attribute) -> SSAValue:
-        if element_type(value) == elements:
+        if element_of(value) == elements:
             return value
         producer = value.owner
         if isinstance(producer, Operation) and _is_cast_boolean(producer):  # 0 and 1 survive any cast
@@ -144,13 +149,13 @@ class _TosaBuilder:
 
     def widened(self, value: SSAValue) -> SSAValue:
         """One MIGraphX op rounds once, so the steps of its expansion run in at least f32."""
-        return value if numpy_dtype(element_type(value)) == np.float64 else self.cast(value, f32)
+        return value if numpy_dtype(element_of(value)) == np.float64 else self.cast(value, f32)
 
     def divide(self, dividend: SSAValue, divisor: SSAValue) -> SSAValue:
         if not _is_float(dividend):
             return self.elementwise("intdiv", dividend, divisor)
         dividend = self.widened(dividend)
-        inverse = self.elementwise("reciprocal", self.cast(divisor, element_type(dividend)))
+        inverse = self.elementwise("reciprocal", self.cast(divisor, element_of(dividend)))
         return self.elementwise("mul", dividend, inverse)
 
     def clip(self, value: SSAValue, low: SSAValue, high: SSAValue) -> SSAValue:
@@ -182,11 +187,11 @@ class _TosaBuilder:
 
 
 def _is_cast_boolean(op: Operation) -> bool:
-    return op.name == "tosa.cast" and element_type(op.operands[0]) == i1
+    return op.name == "tosa.cast" and element_of(op.operands[0]) == i1
 
 
 def _result_elements(op: MigraphxOp) -> Attribute:
-    return _signless(element_type(op.output))
+    return _signless(element_of(op.output))
 
 
 def _lower(build: _TosaBuilder, op: MigraphxOp) -> SSAValue:
@@ -232,7 +237,7 @@ def _dot(build: _TosaBuilder, op: MigraphxOp, *factors: SSAValue) -> SSAValue:
         if math.prod(own[:-2]) != math.prod(batch):
             factor = build.stretch(factor, [1] * (len(shape) - len(own)) + own, batch + own[-2:])
         matrices.append(build.reshape(factor, [math.prod(batch), *own[-2:]]))
-    zero = build.zero(element_type(factors[0]))
+    zero = build.zero(element_of(factors[0]))
     product = build.op(
         "matmul", [*matrices, zero, zero], [math.prod(batch), rows, columns], _result_elements(op)
     )
@@ -260,9 +265,9 @@ def _dequantize(
     build: _TosaBuilder, _op: MigraphxOp, value: SSAValue, scale: SSAValue, bias: SSAValue | None = None
 ) -> SSAValue:
     scale = build.widened(scale)
-    value = build.cast(value, element_type(scale))
+    value = build.cast(value, element_of(scale))
     if bias is not None:
-        value = build.elementwise("sub", value, build.cast(bias, element_type(scale)))
+        value = build.elementwise("sub", value, build.cast(bias, element_of(scale)))
     return build.elementwise("mul", value, scale)
 
 
@@ -286,7 +291,7 @@ def _unpack(build: _TosaBuilder, op: Any, packed: SSAValue) -> SSAValue:
     four = build.number(4, packed)
 
     def high_half(value: SSAValue) -> SSAValue:
-        if numpy_dtype(element_type(value)).kind == "u":
+        if numpy_dtype(element_of(value)).kind == "u":
             return build.elementwise("logical_right_shift", value, four)
         return build.elementwise("arithmetic_right_shift", value, four, round=False)
 

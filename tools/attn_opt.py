@@ -31,7 +31,11 @@ _ONLY_COMMENTS = re.compile(r"(?:\s++|//[^\n]*+)*+")
 _DEFAULT_ARCH = "sm_90"
 _VALUE_OPTIONS: dict[tuple[str, ...], dict[str, Any]] = {
     ("-o", "--output-file"): {"metavar": "FILE", "help": "write here, and only if all went well"},
-    ("-t", "--target"): {"default": "mlir", "help": "mlir, or triton: run the rest of the pipeline and emit"},
+    ("-t", "--target"): {
+        "default": "mlir",
+        "choices": ("mlir", "triton"),
+        "help": "what to print; triton first runs the rest of the pipeline",
+    },
     ("--arch",): {"default": _DEFAULT_ARCH, "help": "the processor to compile for (default: %(default)s)"},
     ("-p", "--passes"): {"action": "append", "default": [], "help": "passes as 'first{option=value},second'"},
 }
