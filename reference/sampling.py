@@ -25,10 +25,8 @@ from .parts import Box, Step, hull, plan, volume, whole, within
 from .properties import number
 
 BUDGET = 1 << 29
-"""About how many elements are computed for one result. A function that needs no more is evaluated whole."""
-BOXES = 16
-"""How many boxes that budget is spread over, where they are cheap enough."""
-FEWEST_BOXES = 4
+"""A function that computes no more elements is evaluated whole. The boxes of a result get twice as many."""
+MOST_BOXES, FEWEST_BOXES = 32, 4
 LARGEST_VALUE = 1 << 29
 """A sample that needs more elements of one value than this is refused, and does not exhaust the memory."""
 
@@ -168,7 +166,7 @@ class Graph:
 
         # A box doubles along its last axis, so that rows are whole, and then along the cheapest one.
         origin, sizes = [0] * len(shape), [[1] * len(shape)]
-        limit = max(budget // BOXES, 3 * around(origin, sizes[0]).cost)
+        limit = max(2 * budget // MOST_BOXES, 3 * around(origin, sizes[0]).cost)
         while True:
             size, choices = sizes[-1], []
             for axis in (axis for axis in range(len(shape)) if size[axis] < shape[axis]):
@@ -179,7 +177,7 @@ class Graph:
                 break
             sizes.append(min(choices)[2])
 
-        count = min(max(budget // max(1, around(origin, size).cost), FEWEST_BOXES), 2 * BOXES)
+        count = min(max(2 * budget // max(1, around(origin, size).cost), FEWEST_BOXES), MOST_BOXES)
         for point in _spread(shape, size, count):
             # A box that straddles two heads may need far more than the first did; a smaller one will not.
             samples = (around(point, smaller) for smaller in reversed(sizes))

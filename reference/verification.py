@@ -9,12 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, bf16, f16, f32, f64
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, SSAValue
 
 from ..dialects.functions import entry_function
+from ..dialects.rock_attention import FusedGemmsOp
 from ..dialects.types import element_of
 from .fused import FusedEvaluator
-from .interpreter import Evaluator
+from .interpreter import Evaluator, body_and_results
 from .numerics import is_float, round_to
 from .parts import Box, within
 from .sampling import BUDGET, Graph, Sliceable
@@ -111,7 +113,7 @@ def verify(
     with_record = {
         index: Comparison(f"out{index}", "the recorded result", sizes[index]) for index in recorded
     }
-    tolerances = [tolerance_of(value) for value in graph.results]
+    relative = tolerances(graph.function)
     evaluators = Evaluator(), FusedEvaluator(graph.function)
 
     with np.errstate(all="ignore"):
@@ -121,7 +123,7 @@ def verify(
                 source, fused = (_comparable(round_to(array, element_of(value))) for array in pair)
                 actual = _comparable(results[index][within(box)])
                 magnitude = _magnitude(np.where(np.isfinite(fused), fused, source))
-                allowed = tolerances[index] * magnitude + _underflow(element_of(value))
+                allowed = relative[index] * magnitude + _underflow(element_of(value))
                 excused = np.isnan(source) & ~np.isnan(fused)
                 with_reference[index].kept_nans += int((excused & np.isnan(actual)).sum())
                 with_reference[index].add(box, actual, fused, source, allowed)
@@ -146,18 +148,24 @@ def _misfits(graph: Graph, results: Sequence[Sliceable], recorded: Mapping[int, 
     ]
 
 
-def tolerance_of(result: SSAValue) -> float:
-    """That of the narrowest float type on the way to the result. Integers and booleans must be exact."""
-    tolerance, pending, seen = 0.0, [result], {result}
-    while pending:
-        value = pending.pop()
-        inputs = value.owner.operands if isinstance(value.owner, Operation) else ()
-        is_constant = isinstance(value.owner, Operation) and not inputs
-        if is_float(element_of(value)) and not is_constant:
-            tolerance = max(tolerance, TOLERANCES[element_of(value)])
-            pending += set(inputs) - seen
-            seen.update(inputs)
-    return tolerance
+def tolerances(function: FuncOp) -> list[float]:
+    """For each result, that of the narrowest float type on the way to it. Other types must be exact.
+
+    One attention is two matmuls in a row. Each further one adds its own error, as in a random walk.
+    """
+    body, results = body_and_results(function)
+    narrowest: dict[SSAValue, float] = {
+        value: TOLERANCES.get(element_of(value), 0) for value in function.args
+    }
+    matmuls: dict[SSAValue, int] = {}
+    for op in body:
+        own = 2 if isinstance(op, FusedGemmsOp) else op.name in ("tosa.matmul", "tosa.conv2d")
+        for result in op.results:
+            if op.operands and is_float(element_of(result)):  # A constant is the same on both sides.
+                inherited = (narrowest.get(operand, 0) for operand in op.operands)
+                narrowest[result] = max(TOLERANCES[element_of(result)], *inherited)
+                matmuls[result] = own + max(matmuls.get(operand, 0) for operand in op.operands)
+    return [narrowest.get(value, 0) * max(1, matmuls.get(value, 0) - 1) ** 0.5 for value in results]
 
 
 def _comparable(array: np.ndarray) -> np.ndarray:
