@@ -1,0 +1,104 @@
+"""attn-run, called in process, since every new process would import PyTorch again."""
+
+import io
+import sys
+
+import attnc
+import numpy as np
+import pytest
+from attnc.dialects.printer import to_text
+from attnc.tools import attn_run
+from attnc.tools.attn_gen import generate
+
+DECODE = "-t f16 -g 2 -num_heads_q 2 -seq_len_q 1 -seq_len_k 40 -head_dim_qk 16 -current_seq_len 9,39"
+DOUBLE = """func.func @f(%x: tensor<?x?xf32>) -> tensor<?x?xf32> {
+  %y = tosa.add %x, %x : (tensor<?x?xf32>, tensor<?x?xf32>) -> tensor<?x?xf32>
+  return %y : tensor<?x?xf32>
+}"""
+MIGRAPHX = """func.func @f(%x: !migraphx.shaped<2x3xf32, 1x2>) -> !migraphx.shaped<2x3xf32, 3x1> {
+  %y = migraphx.exp %x : <2x3xf32, 1x2> -> <2x3xf32, 3x1>
+  return %y : !migraphx.shaped<2x3xf32, 3x1>
+}"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs the tool in an empty folder with `graph` on stdin; gives its status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(graph, flags):
+        monkeypatch.setattr(sys, "argv", ["attn-run", *flags.split()])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(graph.encode())))
+        with pytest.raises(SystemExit) as exit:
+            attn_run.main()
+        return exit.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_a_generated_window_runs_at_the_positions_it_was_given(run):
+    v = np.broadcast_to(np.arange(1, 41)[:, None], (2, 40, 16))
+    np.savez("in.npz", arg0=np.zeros((4, 1, 16)), arg1=np.ones((2, 16, 40)), arg2=v)
+    graph = to_text(generate(f"{DECODE} -sliding_window_size 3".split()))
+    status, printed = run(graph, "- --inputs in.npz --output out.npz --verify")
+    assert status == 0, printed
+    assert "kernels: 1\nout0: [4, 1, 16] float16\nverify: PASSED" in printed
+    assert np.load("out.npz")["out0"][:, 0, 0].tolist() == [8.5, 8.5, 38.5, 38.5]
+
+
+def test_a_wrong_kernel_fails(run, monkeypatch):
+    one_key_more = attnc.compile(generate(f"{DECODE} -sliding_window_size 4".split()))
+    monkeypatch.setattr(attnc, "compile", lambda module: one_key_more)
+    status, printed = run(to_text(generate(f"{DECODE} -sliding_window_size 3".split())), "- --verify")
+    assert status == 1 and "verify: FAILED\n  out0 differs from the reference" in printed
+
+
+def test_recorded_results_are_compared(run):
+    for recorded, status in ((2, 0), (2.01, 1)):
+        np.savez("in.npz", arg0=np.ones((2, 3), np.float32), out0=np.full((2, 3), recorded, np.float32))
+        outcome = run(DOUBLE, "- --inputs in.npz --verify")
+        assert outcome[0] == status and "the recorded result" in outcome[1]
+
+
+def test_seeds_and_sizes(run):
+    def result(flags):
+        assert run(DOUBLE, f"- --verify --output out.npz {flags}")[0] == 0
+        return np.load("out.npz")["out0"]
+
+    assert np.array_equal(result(""), result("--seed 0")) and not np.array_equal(
+        result(""), result("--seed 1")
+    )
+    assert [result(flags).shape for flags in ("", "--size 5", "--size arg0=2,0")] == [
+        (77, 77),
+        (5, 5),
+        (2, 0),
+    ]
+
+
+def test_migraphx_arguments_have_their_logical_shapes(run):
+    status, printed = run(MIGRAPHX, "- --verify")
+    assert status == 0 and "out0: [2, 3] float32\nverify: PASSED" in printed
+
+
+def test_times_on_the_cpu_are_labelled(run):
+    status, printed = run(DOUBLE, "- --benchmark --device cpu")
+    assert status == 0 and "ms in the interpreter" in printed
+
+
+@pytest.mark.parametrize(
+    ("graph", "flags", "message"),
+    [
+        ("", "absent.mlir", "absent.mlir: error: cannot read the file"),
+        (DOUBLE[:90], "-", "<stdin>:2:"),
+        (DOUBLE, "- --inputs absent.npz", "absent.npz: error: cannot read the file"),
+        (DOUBLE, "- --output absent/out.npz", "absent/out.npz: error: cannot write the file"),
+        (DOUBLE, "- --inputs in.npz --seed 1", "cannot be combined with --inputs"),
+        (DOUBLE, "- --size arg1=3", "there is no arg1"),
+        (DOUBLE, "- --size arg0=3", "arg0 takes 2 size(s), not 1"),
+        (DOUBLE, "- --seed -1", "expected an integer"),
+    ],
+    ids=range(8),
+)
+def test_errors(run, graph, flags, message):
+    status, printed = run(graph, flags)
+    assert status == 1 and message in printed and printed.count("error:") == 1
