@@ -51,6 +51,7 @@ from .rock_schedule import ScheduleAttr
 from .types import element_of, require, shape_of
 
 FLOATS = (f16, bf16, f32)
+MAX_HEAD_SIZE = 512
 UNBOUNDED = -1
 """In `localWindow`: no limit on that side."""
 

@@ -23,6 +23,8 @@ class Schedule:
     """The most programs that may share the live keys of one row tile."""
     wave: int = 1
     """Keys are split only until the launch has this many programs."""
+    interleave: int = 1
+    """How many K/V heads are worked on side by side. Their keys should fit in the L2 cache."""
     descriptors: int = 0
     """1 if K and V are loaded by the tensor copy engine (TMA)."""
 
@@ -54,4 +56,7 @@ class ScheduleAttr(Data[Schedule]):
         require(schedule.rows in sizes and schedule.keys in sizes, f"rows and keys must be one of {sizes}")
         require(schedule.warps in (1, 2, 4, 8, 16), "warps must be a power of two up to 16")
         require(1 <= schedule.splits <= 256, "splits must be 1 to 256")
-        require(schedule.stages >= 1 and schedule.wave >= 1, "stages and wave must be positive")
+        require(
+            min(schedule.stages, schedule.wave, schedule.interleave) >= 1,
+            "stages, wave and interleave must be positive",
+        )

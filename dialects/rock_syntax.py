@@ -60,7 +60,7 @@ def parse_clauses(kind: type[Op], parser: Parser) -> Op:
     parser.parse_punctuation("*")
     keys = typed([queries, matrix("kTransposed")])[1]
     while True:
-        start, clause = parser.pos, parser.parse_identifier(" to start a clause")
+        start, clause = parser.pos, parser.parse_identifier(context_msg=" to start a clause")
         if clause in properties or clause in optional or clause in bodies:
             parser.raise_error(f"the {clause} clause is given twice", start)
         if clause == "softmax":

@@ -1,0 +1,92 @@
+"""Reads bounds on the key index off a visibility predicate."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from .algebra import all_of, conjuncts, maximum, minimum, select
+from .expr import ONE, TRUE, ZERO, Expr
+from .integers import saturate, terms_of
+from .logic import slack
+
+
+@dataclass(frozen=True)
+class Bound:
+    """`key <= limit` if `upper`, else `key >= limit`. The limit is exact, and may be of any size."""
+
+    upper: bool
+    limit: Expr
+
+    def condition(self, key: Expr) -> Expr:
+        return key <= self.limit if self.upper else key >= self.limit
+
+
+def solve(condition: Expr, key: Expr) -> list[Bound | Expr]:
+    """A condition as a conjunction of bounds on `key` and of other conditions."""
+    return [part for conjunct in conjuncts(condition) for part in _solve_conjunct(conjunct, key)]
+
+
+def _solve_conjunct(condition: Expr, key: Expr) -> list[Bound | Expr]:
+    if not condition.uses(key):
+        return [condition]
+    if condition.op == "eq" and slack(below := condition.args[0] <= condition.args[1]) is not None:
+        parts = solve(below & (condition.args[1] <= condition.args[0]), key)
+        return parts if all(isinstance(part, Bound) for part in parts) else [condition]
+    gap = slack(condition)
+    terms = [] if gap is None else [(term, n) for term, n in terms_of(gap).items() if term.uses(key)]
+    if gap is None or len(terms) != 1:
+        return [condition]
+    ((term, count),) = terms
+    rest = gap - term * count
+    if term is not key or abs(count) != 1:  # the limit is about to be scaled
+        rest = saturate(rest, *sorted((-count * (term.lo - 1), -count * (term.hi + 1))))
+    bound = Bound(True, rest // -count) if count < 0 else Bound(False, -(rest // count))
+    if term is key:
+        return [bound]
+    if term.op == "floordiv" and term.args[1].is_const:
+        dividend, step = term.args
+        inner = Bound(bound.upper, bound.limit * step + (step - 1 if bound.upper else ZERO))
+        return solve(inner.condition(dividend), key)
+    if term.op == ("max" if bound.upper else "min"):
+        return solve(all_of(*map(bound.condition, term.args)), key)
+    return [condition]
+
+
+@dataclass(frozen=True)
+class KeyRange:
+    """A key is visible exactly if `start <= key < end` and `rest` holds. Both ends are in 0 .. length."""
+
+    start: Expr
+    end: Expr
+    rest: Expr
+    width: int
+    """The most keys that one row can see."""
+
+
+def key_range(visible: Expr, key: Expr, length: Expr) -> KeyRange:
+    start, end, rest = ZERO, length, TRUE
+    parts = solve(visible, key)
+    bounds = [Bound(False, ZERO), Bound(True, length - 1), *(x for x in parts if isinstance(x, Bound))]
+    width = min((a.limit - b.limit).hi + 1 for a in bounds for b in bounds if a.upper and not b.upper)
+    for part in parts:
+        if isinstance(part, Bound):
+            limit = saturate(part.limit + ONE if part.upper else part.limit, 0, length.hi)
+            start, end = (start, minimum(end, limit)) if part.upper else (maximum(start, limit), end)
+        elif not part.uses(key):
+            end = select(part, end, 0)
+        elif part.op == "or":
+            hull = _hull([key_range(option, key, length) for option in part.args], part, length)
+            start, end, rest = maximum(start, hull.start), minimum(end, hull.end), rest & hull.rest
+        else:
+            rest &= part
+    return KeyRange(minimum(start, length), maximum(end, 0), rest, max(width, 0))
+
+
+def _hull(options: list[KeyRange], condition: Expr, length: Expr) -> KeyRange:
+    """Ranges that all start at 0, or all reach the end, leave no gap."""
+    one_sided = all(o.start is ZERO for o in options) or all(o.end is length for o in options)
+    exact = one_sided and all(option.rest is TRUE for option in options)
+    start = functools.reduce(minimum, (option.start for option in options))
+    end = functools.reduce(maximum, (option.end for option in options))
+    return KeyRange(start, end, TRUE if exact else condition, length.hi)

@@ -1,0 +1,155 @@
+"""Turns one element of any tensor in a function into a scalar expression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import AnyFloat
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, Region, SSAValue
+
+from ..dialects import rock
+from ..dialects.constants import constant_array
+from ..dialects.diagnostics import error_at
+from ..dialects.types import element_of
+from . import elementwise
+from .affine import is_affine
+from .expr import TRUE, Expr, Index, Kind, const, leaf, load
+from .layout import RESHAPES, Access, broadcast_index, step_back, trace_back
+from .literals import Literals
+from .shapes import Shapes
+
+MAX_DEPTH = 96
+MAX_EXPANSIONS = 2000
+"""Limits on the elementwise ops in one expression. A tensor past them is loaded instead of recomputed."""
+
+
+def access_of(element: Expr) -> Access:
+    """What a `load` reads."""
+    return Access(element.args[0].data, element.args[1:])
+
+
+def producer_of(element: Expr) -> Operation | None:
+    """The op whose result a `load` reads."""
+    owner = element.args[0].data.owner if element.op == "load" else None
+    return owner if isinstance(owner, Operation) else None
+
+
+def _float_width(value: SSAValue) -> int:
+    type = element_of(value)
+    return type.bitwidth if isinstance(type, AnyFloat) else 0
+
+
+class Tracer:
+    """Looks through layout ops, elementwise ops and constants. Any other tensor becomes a `load`."""
+
+    def __init__(self, function: FuncOp):
+        self.shapes = Shapes(function)
+        self.literals = Literals(function)
+        self._tensors: dict[SSAValue, Expr] = {}
+        self._elements: dict[Access, Expr] = {}
+        self._expansions = 0
+
+    def element(self, value: SSAValue, index: Sequence[Expr]) -> Expr:
+        self._expansions = 0
+        return self._element(Access(value, tuple(index)), 0)
+
+    def load(self, access: Access) -> Expr:
+        if access.value not in self._tensors:
+            self._tensors[access.value] = leaf("tensor", Kind.INT, access.value)
+        return load(self._tensors[access.value], access.index, element_of(access.value))
+
+    def _element(self, access: Access, depth: int) -> Expr:
+        if access not in self._elements:
+            self._elements[access] = self._expand(access, depth)
+        return self._elements[access]
+
+    def _expand(self, access: Access, depth: int) -> Expr:
+        while True:
+            op = access.value.owner
+            # A literal may show its pattern only in the shape that it is given next.
+            reshaped = isinstance(op, Operation) and op.name in RESHAPES
+            if reshaped and constant_array(op.operands[0].owner) is not None:
+                if pattern := self.literals.pattern(access.value):
+                    return pattern(access.index)
+            if (earlier := step_back(access, self.shapes)) is None:
+                break
+            access = earlier
+        self._expansions += 1
+        if isinstance(op, Operation) and depth < MAX_DEPTH and self._expansions < MAX_EXPANSIONS:
+            if (computed := self._compute(op, access.index, depth + 1)) is not None:
+                return computed
+        pattern = self.literals.pattern(access.value)
+        return pattern(access.index) if pattern else self.load(access)
+
+    def _compute(self, op: Operation, index: Index, depth: int) -> Expr | None:
+        if isinstance(op, rock.IotaOp):
+            return index[0]
+        if op.name == "tensor.splat":
+            scalar = self.shapes.scalar(op.operands[0])
+            return scalar if all(symbol.kind is Kind.INT for symbol in scalar.leaves) else None
+        if op.name == "tosa.gather":
+            row = self._element(Access(op.operands[1], index[:2]), depth)
+            if is_affine(row) and ((row >= 0) & (row < self.shapes.of(op.operands[0])[1])) is TRUE:
+                return self._element(Access(op.operands[0], (index[0], row, index[2])), depth)
+        elif elementwise.is_elementwise(op):
+            operands = [Access(value, broadcast_index(index, self.shapes.of(value))) for value in op.operands]
+            return elementwise.meaning(op, [self._element(operand, depth) for operand in operands])
+        return None
+
+    def stored(self, access: Access, scaled: bool = False, widened: bool = False) -> tuple[Access, float]:
+        """The tensor that holds an element, and a factor to apply to it.
+
+        Besides layout ops this passes broadcasts that are spelled as `x * 1` or `x + 0`; if `scaled`,
+        products with any constant; if `widened`, casts to a wider float.
+        """
+        factor = 1.0
+        while True:
+            access = trace_back(access, self.shapes)
+            op = access.value.owner
+            if not isinstance(op, Operation) or op.name not in ("tosa.mul", "tosa.add", "tosa.cast"):
+                return access, factor
+            operands = [Access(x, broadcast_index(access.index, self.shapes.of(x))) for x in op.operands]
+            if op.name == "tosa.cast":
+                old, new = op.operands[0], op.results[0]
+                if old.type != new.type and not (widened and 0 < _float_width(old) < _float_width(new)):
+                    return access, factor
+                access = operands[0]
+                continue
+            data, other, *shift = (
+                sorted(operands[:2], key=lambda x: self.literals.is_constant(x.value)) + operands[2:]
+            )
+            if not all(self.literals.is_constant(x.value) for x in (other, *shift)):
+                return access, factor
+            number, *shifts = (self.element(x.value, x.index) for x in (other, *shift))
+            if not number.is_const or any(x is not const(0) for x in shifts):
+                return access, factor
+            if op.name == "tosa.mul" and scaled and number.kind.is_float and 1e-9 < abs(number.data) < 1e9:
+                factor *= number.data
+            elif number.data != (op.name == "tosa.mul"):
+                return access, factor
+            access = data
+
+
+def read_region(region: Region, arguments: Sequence[Expr], index: Index) -> Expr:
+    """What a region of an attention op yields for these arguments, at (group, query, key) = `index`."""
+    values: dict[SSAValue, Expr] = dict(zip(region.block.args, arguments, strict=True))
+    depths = dict.fromkeys(values, 0)
+    *ops, terminator = region.block.ops
+    for op in ops:
+        literal = constant_array(op)
+        if isinstance(op, rock.IndexOp):
+            value = index[op.axis.value.data]
+        elif literal is not None and literal.size and not any(literal.strides):
+            value = const(literal.flat[0], Kind.of(element_of(op.results[0])))
+        elif elementwise.is_elementwise(op):
+            value = elementwise.meaning(op, [values[operand] for operand in op.operands])
+        else:
+            value = None
+        if value is None:
+            raise error_at(op, f"{op.name} with these operands is not supported in an attention region")
+        values[op.results[0]] = value
+        depths[op.results[0]] = depth = 1 + max((depths[operand] for operand in op.operands), default=0)
+        if depth > 4 * MAX_DEPTH:
+            raise error_at(op, f"an attention region may chain at most {4 * MAX_DEPTH} ops")
+    return values[terminator.operands[0]]

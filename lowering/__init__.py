@@ -1,0 +1,1 @@
+"""From `rock.attention` to kernel source: schedules, blockwise loops and emitters."""

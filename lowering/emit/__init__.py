@@ -1,0 +1,1 @@
+"""Emitters print IR op by op. They know nothing about attention."""

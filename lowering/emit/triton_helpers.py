@@ -1,0 +1,82 @@
+"""The small functions that emitted code calls. A file gets only those that it uses."""
+
+_SOURCES = '''
+@triton.jit
+def address(buffer, strides, index):
+    """Offsets are 64-bit, so a buffer may be of any size."""
+    for axis in tl.static_range(len(index)):
+        buffer = buffer + tl.cast(index[axis], tl.int64) * strides[axis]
+    return buffer
+
+
+@triton.jit
+def floor_divide(a, b):
+    """For a positive b. Triton's own division rounds towards zero."""
+    return a // b - tl.where(a % b < 0, 1, 0)
+
+
+@triton.jit
+def tanh(x):
+    square = x * x
+    near_zero = x + x * square * (-1 / 3 + square * (2 / 15 + square * (-17 / 315 + square * (62 / 2835))))
+    return tl.where(square < 0.0625, near_zero, 1 - 2 / (tl.exp(2 * x) + 1))
+
+
+@triton.jit
+def fast_tanh(x):
+    return tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
+def widen_bf16(x):
+    return (x.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def round_to_bf16(x):
+    bits = x.to(tl.uint32, bitcast=True).to(tl.int64)
+    nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return tl.where(x != x, 0x7FC0, nearest_even).to(tl.uint16).to(tl.bfloat16, bitcast=True)
+
+
+@triton.jit
+def open_counter(counter):
+    """Starts a count in fresh memory, so that launches share no state and need no memset.
+
+    An open counter has a tag in its upper 54 bits. It reads as a signalling NaN, which no computation leaves behind.
+    """
+    TAG: tl.constexpr = 0x7FA5C3E1_FFB69C00
+    found = tl.load(counter, volatile=True)
+    tl.atomic_cas(counter, tl.where(found >> 10 == TAG >> 10, 0, found), tl.full([], TAG, tl.int64), sem="relaxed")
+
+
+@triton.jit
+def arrive(counter, count):
+    """True in the last program to arrive. That one takes the tag off again."""
+    tl.debug_barrier()
+    is_last = (tl.atomic_add(counter, 1, sem="acq_rel") & 1023) == count - 1
+    tl.store(counter, 0, mask=is_last)
+    return is_last
+
+
+def describe(view, block):
+    """The copy engine needs 16-byte alignment. Rarely does a tensor lack it; then it is copied."""
+    *outer, inner = view.stride()
+    if inner != 1 or view.data_ptr() % 16 or any(n == 0 or n * view.itemsize % 16 for n in outer):
+        view = torch.empty_like(view, memory_format=torch.contiguous_format).copy_(view)
+    return TensorDescriptor(view, view.shape, view.stride(), block)
+
+
+def check_argument(name, x, shape, dtype):
+    """None in `shape` stands for any extent from 1 to 2**29."""
+    fits = x.shape == shape or (
+        x.ndim == len(shape) and all(n == want or (want is None and 0 < n <= 2**29) for n, want in zip(x.shape, shape))
+    )
+    if not fits or x.dtype != dtype:
+        wanted = ", ".join("1..2**29" if n is None else str(n) for n in shape)
+        raise ValueError(f"{name} must be {dtype} of shape [{wanted}], but is {x.dtype} of shape {list(x.shape)}")
+'''
+
+HELPERS = {
+    source.split("def ")[1].split("(")[0]: source.strip() + "\n" for source in _SOURCES.split("\n\n\n")
+}

@@ -1,0 +1,110 @@
+"""`gridwise-to-blockwise`: turns each gridwise op into a kernel and its launch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr, i32
+from xdsl.dialects.func import FuncOp
+from xdsl.dialects.tensor import CastOp
+from xdsl.ir import Region
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import SymbolOpInterface
+
+from ..analysis.expr import Expr
+from ..dialects import blockwise, rock
+from ..dialects.diagnostics import error_at
+from ..passes.dead_ops import erase_dead_ops
+from ..passes.tensors import assert_requirements
+from .attention_kernel import AttentionKernel
+from .describe import describe_problem
+from .problem import Problem
+from .rock_to_gridwise import fused_ops
+from .targets import target_named
+
+
+@dataclass(frozen=True)
+class GridwiseToBlockwise(ModulePass):
+    name = "gridwise-to-blockwise"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function, tracer, ops in list(fused_ops(op)):
+            assert_requirements(tracer.shapes)
+            kernels = _Kernels(function)
+            for gridwise in ops:
+                if not isinstance(gridwise, rock.GridwiseAttentionOp):
+                    continue
+                if gridwise.schedule is None or gridwise.arch is None:
+                    raise error_at(
+                        gridwise, f"{gridwise.name} has no schedule and arch: run rock-to-gridwise first"
+                    )
+                target = target_named(gridwise.arch.data, gridwise)
+                kernels.launch(AttentionKernel(Problem(gridwise, tracer), gridwise.schedule.data, target))
+            erase_dead_ops(function.body.block)
+
+
+class _Kernels:
+    """The kernels of one function. The layers of a model mostly need the same one."""
+
+    def __init__(self, function: FuncOp):
+        self.function = function
+        self.made: list[blockwise.KernelOp] = []
+        siblings = function.parent.ops if function.parent else ()
+        names = (op.get_attr_or_prop("sym_name") for op in siblings if op.has_trait(SymbolOpInterface))
+        self.taken = {name.data for name in names if isinstance(name, StringAttr)}
+
+    def launch(self, built: AttentionKernel) -> None:
+        problem, block = built.problem, built.b.block
+        inputs = [source for source in built.b.arguments if source not in built.outputs]
+        # Arguments were added as they were needed. The launch wants the outputs last.
+        for output in built.outputs:
+            old = built.b.arguments[output]
+            old.replace_all_uses_with(block.insert_arg(old.type, len(block.args)))
+            block.args[-1].name_hint = old.name_hint
+            block.erase_arg(old)
+        launch = blockwise.LaunchOp.build(
+            operands=[
+                built.host.sizes.value(built.programs),
+                [built.host.sizes.value(x) if isinstance(x, Expr) else x for x in inputs],
+                built.outputs,
+            ],
+            properties={"kernel": SymbolRefAttr(self._define(built).sym_name)},
+            result_types=[[output.type for output in built.outputs]],
+        )
+        built.host.insert(launch)
+        launch.location = problem.op.location
+        for destination, filled in zip(filter(None, (problem.out, problem.lse)), launch.filled, strict=False):
+            old = destination.value
+            new = filled if filled.type == old.type else built.host.insert(CastOp(filled, old.type))
+            for value in (filled, new):
+                problem.tracer.shapes.declare(value, problem.tracer.shapes.of(old))
+            old.replace_all_uses_with(new)
+
+    def _define(self, built: AttentionKernel) -> blockwise.KernelOp:
+        erase_dead_ops(built.b.block)
+        body = Region(built.b.block)
+        properties = {
+            "warps": IntegerAttr(built.schedule.warps, i32),
+            "stages": IntegerAttr(built.schedule.stages, i32),
+            "summary": StringAttr("\n".join(describe_problem(built.problem))),
+        }
+        for kernel in self.made:
+            if properties.items() <= kernel.properties.items() and kernel.body.is_structurally_equivalent(
+                body
+            ):
+                return kernel
+        stem = "attention" if built.problem.op.has_softmax else "gemm_gemm"
+        name = next(
+            x for n in range(len(self.taken) + 1) if (x := f"{stem}_{n}" if n else stem) not in self.taken
+        )
+        self.taken.add(name)
+        kernel = blockwise.KernelOp.create(
+            properties={"sym_name": StringAttr(name), **properties},
+            regions=[body],
+            location=built.problem.op.location,
+        )
+        Rewriter.insert_op(kernel, InsertPoint.before(self.function))
+        self.made.append(kernel)
+        return kernel

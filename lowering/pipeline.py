@@ -1,0 +1,38 @@
+"""The one definition of the pipeline."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..dialects import context
+from ..passes import MigraphxToTosa, TosaToRock
+from .emit.module import print_module
+from .fit_interpreter import FitInterpreter
+from .gridwise_to_blockwise import GridwiseToBlockwise
+from .rock_to_gridwise import RockToGridwise
+from .targets import Target
+
+PASSES: dict[str, type[ModulePass]] = {
+    kind.name: kind
+    for kind in (MigraphxToTosa, TosaToRock, RockToGridwise, GridwiseToBlockwise, FitInterpreter)
+}
+
+
+def lower(module: ModuleOp, target: Target) -> None:
+    """Takes a module from any stage to kernels and their launches. A pass whose work is done finds none."""
+    passes = [
+        MigraphxToTosa(),
+        TosaToRock(),
+        RockToGridwise(target.name, target.multiprocessors),
+        GridwiseToBlockwise(),
+    ]
+    ctx = context()
+    for step in passes + [FitInterpreter()] * target.interpreted:
+        step.apply(ctx, module)
+
+
+def emit_triton(module: ModuleOp, target: Target) -> str:
+    """Lowers the module in place, and gives a Python file that needs only torch and Triton."""
+    lower(module, target)
+    return print_module(module)

@@ -1,0 +1,145 @@
+"""An attention op as the lowering sees it: accesses to buffers, one predicate and one score function.
+
+This is where the named masks end. Below it there are only key ranges.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import AnyFloat, IntegerType, f32, i32
+from xdsl.ir import Region, SSAValue
+
+from ..analysis import algebra
+from ..analysis.expr import ONE, TRUE, ZERO, Expr, Index, Kind, const, leaf, loads_in, range_of, variable
+from ..analysis.key_bounds import KeyRange, key_range
+from ..analysis.layout import Access, trace_forward
+from ..analysis.named_masks import NamedMasks
+from ..analysis.scores import split_fills, split_mask, widen
+from ..analysis.tracer import Tracer, read_region
+from ..dialects import rock
+from ..dialects.diagnostics import error_at
+from ..dialects.rock_attention import MAX_HEAD_SIZE
+from ..dialects.types import element_of, shape_of
+
+SHORT = 256
+"""With no more keys than this, looking for tiles to skip costs more than it saves."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Which keys a row sees, and what their scores are."""
+
+    keys: KeyRange
+    function: Expr
+
+
+class Problem:
+    """A row is (`query`, `member`), where `member` counts the query heads that share one K/V head.
+
+    A `group` is one K/V head of one sequence, and with splitKV one chunk of its keys.
+    """
+
+    def __init__(self, op: rock.FusedGemmsOp, tracer: Tracer):
+        self.op, self.tracer = op, tracer
+        q, k, v = tracer.shapes.matrices(op)
+        for width in (q[2], v[2]):
+            if not width.is_const or width.data > MAX_HEAD_SIZE:
+                raise error_at(op, f"{op.name}: head sizes must be static and at most {MAX_HEAD_SIZE}")
+        if ZERO in (*q, *k, *v):
+            raise error_at(op, f"{op.name}: its operands are empty")
+        chunks = op.splitKV.value.data
+        self.groups, self.members, self.queries, self.length = k[0] * chunks, op.heads_per_kv, q[1], k[2]
+        self.head_size: int = q[2].data
+        self.value_size: int = v[2].data
+        self.rows = self.queries * self.members
+
+        self.group, self.member = variable(self.groups), variable(const(self.members))
+        self.query, self.key, self.depth, self.channel = map(variable, (q[1], k[2], q[2], v[2]))
+        kv_group, chunk = self.group // chunks, self.group % chunks
+        head = kv_group * self.members + self.member
+        self._position = head, self.query, self.key
+
+        indices = [
+            (head, self.query, self.depth),
+            (kv_group, self.depth, self.key),
+            (kv_group, self.key, self.channel),
+            (head * chunks + chunk, self.query, self.channel),
+        ]
+        *inputs, result = (
+            _matrix(*matrix, index) for matrix, index in zip(op.matrices, indices, strict=True)
+        )
+        self.q, self.k, self.v = (tracer.stored(access)[0] for access in inputs)
+        self.out = self._destination(result)
+        self.lse = None if op.lse is None else self._destination(Access(op.lse, indices[3][:2]))
+        self.sink = None if op.sinks is None else tracer.element(op.sinks, (head, self.query))
+
+        self.score = leaf("score", Kind.of(element_of(op.queries)), None, *range_of(i32))
+        function = self._read(op.score_body, op.score_inputs, [self.score], self.score)
+        function = widen(algebra.narrow(function, f32), self.score)
+        self.masks = self._named_masks(head)
+        visible = self.masks.predicate(self.query, self.key)
+        if chunks > 1:
+            size = self.length // chunks
+            visible &= (self.key >= chunk * size) & (self.key < (chunk + 1) * size)
+        if op.has_softmax:
+            unhidden, function = split_mask(function, self.score)
+            visible &= unhidden
+        self.visible = visible
+        self.exact = Scores(key_range(visible, self.key, self.length), function)
+
+        # Keys with a low finite fill are skipped too. That stands if every row's peak tops `fill_ceiling`.
+        self.unfilled, self.fill_ceiling, self.likely = TRUE, -math.inf, self.exact
+        if op.has_softmax and self.length.hi > SHORT:
+            margin = math.log(self.length.hi) + 17
+            self.unfilled, function, bound = split_fills(function, self.score, -margin, self._is_mask)
+            if self.unfilled is not TRUE:
+                self.fill_ceiling = bound + margin
+                self.likely = Scores(key_range(visible & self.unfilled, self.key, self.length), function)
+
+    def _named_masks(self, head: Expr) -> NamedMasks:
+        op = self.op
+        last, offset = (
+            None if value is None else self.tracer.element(value, [ZERO if shape_of(value) == (1,) else head])
+            for value in (op.current_seq_len, op.prefix_offset)
+        )
+        window = None if op.slidingWindowSize is None else op.slidingWindowSize.value.data
+        sides = None if op.localWindow is None else op.localWindow.get_values()
+        rest = self._read(op.mask_body, op.mask_inputs, [], TRUE)
+        return NamedMasks(last, window, op.causal is not None, offset, sides and (sides[0], sides[1]), rest)
+
+    def _read(self, region: Region, inputs: tuple[SSAValue, ...], leading: list[Expr], default: Expr) -> Expr:
+        if not region.blocks:
+            return default
+        elements = [self.tracer.element(x, self._position[-len(shape_of(x)) :]) for x in inputs]
+        return read_region(region, leading + elements, self._position)
+
+    def _destination(self, access: Access) -> Access:
+        """The kernel stores a result in the layout and type that it is next given."""
+        shapes = self.tracer.shapes
+        known = [symbol for extent in shapes.of(access.value) for symbol in extent.leaves]
+        chain = trace_forward(access, shapes)
+        return [x for x in chain if all(n.leaves.issubset(known) for n in shapes.of(x.value))][-1]
+
+    def _is_mask(self, load: Expr) -> bool:
+        """An added tensor that neighbouring heads share is a mask rather than a bias."""
+        first = {self.group: ZERO, self.member: ZERO}
+        second = first | {self.member if self.members > 1 else self.group: ONE}
+        return load.uses(self.key) and algebra.substitute(load, first) is algebra.substitute(load, second)
+
+    @property
+    def extra_loads(self) -> list[Expr]:
+        """What the masks and the score function read along the keys."""
+        loads = loads_in(self.exact.function, self.exact.keys.rest, self.likely.keys.rest)
+        return [load for load in loads if load.uses(self.key)]
+
+
+def _matrix(value: SSAValue, transposed: bool, index: Index) -> Access:
+    index = (index[0], index[2], index[1]) if transposed else index
+    return Access(value, index[-len(shape_of(value)) :])
+
+
+def bytes_of(value: SSAValue) -> int:
+    type = element_of(value)
+    return type.compile_time_size if isinstance(type, IntegerType | AnyFloat) else 8

@@ -1,0 +1,54 @@
+"""`rock-to-gridwise`: gives each fused op a target and a schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import BoolAttr, ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ..analysis.tracer import Tracer
+from ..dialects import rock
+from ..dialects.functions import defined_functions
+from ..dialects.rock_schedule import ScheduleAttr
+from .problem import Problem
+from .schedules import choose_schedule
+from .targets import target_named
+
+
+def fused_ops(module: ModuleOp) -> Iterator[tuple[FuncOp, Tracer, list[rock.FusedGemmsOp]]]:
+    """The functions that have fused ops, each with its analysis and those ops."""
+    for function in defined_functions(module):
+        ops = [op for op in function.body.blocks[0].ops if isinstance(op, rock.FusedGemmsOp)]
+        if ops and len(function.body.blocks) == 1:
+            yield function, Tracer(function), ops
+
+
+@dataclass(frozen=True)
+class RockToGridwise(ModulePass):
+    """A gridwise op that has a schedule keeps it."""
+
+    name = "rock-to-gridwise"
+
+    arch: str = "sm_90"
+    multiprocessors: int | None = None
+    """Where the GPU has another number than the usual one of its architecture."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = target_named(self.arch, op)
+        target = replace(target, multiprocessors=max(self.multiprocessors or target.multiprocessors, 1))
+        for _, tracer, ops in fused_ops(op):
+            schedules = [
+                old.properties.get("schedule") or ScheduleAttr(choose_schedule(Problem(old, tracer), target))
+                for old in ops
+            ]
+            for old, schedule in zip(ops, schedules, strict=True):
+                softmax, arch = BoolAttr.from_bool(old.has_softmax), StringAttr(target.name)
+                new = rock.GridwiseAttentionOp.rebuilt_from(
+                    old, enableSoftmax=softmax, arch=arch, schedule=schedule
+                )
+                Rewriter.replace_op(old, new)

@@ -1,0 +1,120 @@
+"""Skips the key tiles that a mask hides, where no range says which they are.
+
+The kernel tests many tiles at once, before it loads any K or V, and then sweeps each run of tiles
+that may hold a visible key.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..analysis.algebra import all_of, apply, equal, minimum, select, substitute
+from ..analysis.expr import ZERO, Expr, Kind
+from ..analysis.integers import from_terms, terms_of
+from .rows import KEY_TILES, Rows
+from .schedules import padded
+from .tiles import Axis, State, axes_of
+
+_KEYS_PER_TEST = 4096
+
+SweepRun = Callable[[Expr, Expr, Expr, Expr, State], State]
+"""Takes the start and end of a run, those of a stretch in it that needs no mask, and the state."""
+
+
+def sweep_visible_runs(
+    rows: Rows, condition: Expr, keys: Axis, start: Expr, end: Expr, state: State, sweep_run: SweepRun
+) -> State:
+    b, length = rows.b, rows.problem.length
+    tiles = Axis(KEY_TILES, min(_KEYS_PER_TEST, padded(length.hi)) // keys.size)
+
+    def section(first: Expr, state: State) -> State:
+        starts = b.let("tile_starts", first + b.lanes(tiles) * keys.size)
+        stop = b.let("section_end", minimum(first + tiles.size * keys.size, end))
+        tested = b.let("tested_keys", starts + b.lanes(keys))
+        b.guards[tested] = tested < length
+        some, every = _TileTest(rows, tested, keys).bounds(condition)
+        some, every = b.let("some_visible", some), b.let("all_visible", every)
+
+        def next_tile(name: str, wanted: Expr, after: Expr) -> Expr:
+            found = select(wanted & (starts >= after) & (starts < stop), starts, stop)
+            return b.let(name, b.reduce("min", found, tiles), lo=0, hi=length.hi)
+
+        def run(state: State) -> State:
+            state = dict(state)
+            run_start = b.let("run_start", state.pop("run_start"), lo=0, hi=length.hi)
+            run_end = next_tile("run_end", ~some, run_start)
+            clear_start = next_tile("clear_start", every, run_start)
+            clear_end = next_tile("clear_end", ~every, clear_start)
+            # The same number, in a form that shows the compiler its alignment.
+            aligned = first + b.let("skipped", run_start - first, lo=0) // keys.size * keys.size
+            state = sweep_run(
+                b.let("run_first", aligned, lo=0, hi=length.hi), run_end, clear_start, clear_end, state
+            )
+            return state | {"run_start": next_tile("next_run", some, run_end)}
+
+        state = state | {"run_start": next_tile("first_run", some, ZERO)}
+        state = b.loop_while(state, lambda state: state["run_start"] < stop, run)
+        return {name: value for name, value in state.items() if name != "run_start"}
+
+    return b.loop("section", start, end, tiles.size * keys.size, state, section)
+
+
+class _TileTest:
+    """Per key tile: whether a condition may hold for some pair of row and key, and whether it must for all."""
+
+    def __init__(self, rows: Rows, keys: Expr, axis: Axis):
+        self.b, self.problem, self.rows, self.keys, self.axis = rows.b, rows.problem, rows, keys, axis
+
+    def bounds(self, condition: Expr) -> tuple[Expr, Expr]:
+        if not (self._uses_row(condition) and condition.uses(self.problem.key)):
+            least, greatest = self._span(condition)
+            return greatest, least
+        if condition.op == "not":
+            some, every = self.bounds(condition.args[0])
+            return ~every, ~some
+        if condition.op in ("and", "or"):
+            some, every = zip(*map(self.bounds, condition.args), strict=True)
+            return apply(condition.op, *some), apply(condition.op, *every)
+        if (sides := self._separate(condition)) is not None:
+            (a_lo, a_hi), (b_lo, b_hi) = map(self._span, sides)
+            if condition.op == "eq":
+                return (a_lo <= b_hi) & (b_lo <= a_hi), all_of(equal(a_lo, b_hi), equal(b_lo, a_hi))
+            return apply(condition.op, a_lo, b_hi), apply(condition.op, a_hi, b_lo)
+        return self._row_by_row(condition)
+
+    def _uses_row(self, x: Expr) -> bool:
+        return x.uses(self.problem.query, self.problem.member)
+
+    def _span(self, x: Expr) -> tuple[Expr, Expr]:
+        """The least and greatest value of what depends on only the row, or on only the key."""
+        if self._uses_row(x):
+            return self.rows.extreme("min", x), self.rows.extreme("max", x)
+        values = self.rows.at(x, {self.problem.key: self.keys})
+        return self.b.reduce("min", values, self.axis), self.b.reduce("max", values, self.axis)
+
+    def _separate(self, condition: Expr) -> tuple[Expr, Expr] | None:
+        """An integer comparison with the rows on one side and the keys on the other."""
+        if condition.op not in ("le", "lt", "eq") or condition.args[0].kind is not Kind.INT:
+            return None
+        a, b = condition.args
+        if not any(self._uses_row(side) and side.uses(self.problem.key) for side in (a, b)):
+            return a, b
+        gap = b - a
+        by_key = from_terms({term: n for term, n in terms_of(gap).items() if term.uses(self.problem.key)})
+        sides = by_key - gap, by_key
+        return None if self._uses_row(by_key) or not gap.within(-(2**62), 2**62) else sides
+
+    def _row_by_row(self, condition: Expr) -> tuple[Expr, Expr]:
+        """For a mask that arrives as a tensor, every entry is read."""
+        b, problem, rows = self.b, self.problem, self.rows
+        step = 1 if condition.uses(problem.member) else problem.members
+        first, end = b.let("first_row", rows.first // step), b.let("end_row", rows.last // step + 1)
+
+        def count(row: Expr, state: State) -> State:
+            holds = substitute(condition, rows.bindings_at(row * step) | {problem.key: self.keys})
+            return {"count": b.let("count", state["count"], lo=0, hi=rows.axis.size) + select(holds, 1, 0)}
+
+        counts = b.loop(
+            "row", first, end, 1, {"count": b.fill(ZERO, axes_of(self.keys))}, count, prefetch=True
+        )["count"]
+        return b.reduce("max", counts, self.axis) > 0, equal(b.reduce("min", counts, self.axis), end - first)

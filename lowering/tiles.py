@@ -1,0 +1,314 @@
+"""Builds a kernel's IR from expressions whose leaves are tiles.
+
+A tile has named axes. Operands are broadcast by name, so `rows + keys` is a matrix.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    IntegerAttr,
+    MemRefType,
+    StringAttr,
+    TensorType,
+    UnitAttr,
+    f32,
+    i1,
+    i32,
+    i64,
+)
+from xdsl.ir import Attribute, Block, BlockArgument, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ..analysis.algebra import all_of, select
+from ..analysis.expr import FALSE, TRUE, Expr, Index, Kind, const, leaf, range_of
+from ..analysis.layout import Access
+from ..analysis.tracer import access_of
+from ..dialects import blockwise
+from ..dialects.constants import dense_attribute
+from ..dialects.types import element_of, shape_of
+from ..passes.materialize import Materializer, wrapped
+
+
+@dataclass(frozen=True, order=True)
+class Axis:
+    place: int
+    """Axes of one tile are sorted by this."""
+    size: int
+
+
+Axes = tuple[Axis, ...]
+State = dict[str, Expr]
+"""The named values that a loop or a branch hands on."""
+
+
+def axes_of(*exprs: Expr) -> Axes:
+    return tuple(sorted({axis for expr in exprs for x in expr.leaves if x.op == "tile" for axis in x.data}))
+
+
+def _shaped(element: Attribute, axes: Axes) -> Attribute:
+    return TensorType(element, [axis.size for axis in axes]) if axes else element
+
+
+def _over(axes: Axes) -> Expr:
+    """Stands for a shape."""
+    return leaf("tile", Kind.INT, axes)
+
+
+class TileBuilder(Materializer):
+    def __init__(self) -> None:
+        self.block = Block()
+        super().__init__(InsertPoint.at_end(self.block))
+        self.arguments: dict[SSAValue | Expr, BlockArgument] = {}
+        """The kernel's argument for each tensor, descriptor or run-time extent of the host."""
+        self.guards: dict[Expr, Expr] = {}
+        """A load whose index uses one of these leaves happens only where its guard holds."""
+
+    # Values
+
+    def argument(self, source: SSAValue | Expr, name: str) -> BlockArgument:
+        if source not in self.arguments:
+            if isinstance(source, Expr):
+                type = self.type_for(source)
+            elif isinstance(source.type, TensorType):
+                type = MemRefType(element_of(source), shape_of(source))
+            else:
+                type = source.type
+            self.arguments[source] = self.block.insert_arg(type, len(self.block.args))
+            self.arguments[source].name_hint = name
+        return self.arguments[source]
+
+    def bind(self, value: SSAValue, axes: Axes, name: str | None = None, like: Expr | None = None) -> Expr:
+        """A leaf for an SSA value, with the range of `like` or else of its type."""
+        value.name_hint = value.name_hint or name
+        lo, hi = range_of(element_of(value)) if like is None else (like.lo, like.hi)
+        result = leaf("tile", Kind.of(element_of(value)), axes, lo, hi)
+        self.values[result] = value
+        return result
+
+    def let(self, name: str, expr: Expr, lo: int | None = None, hi: int | None = None) -> Expr:
+        """Computes `expr` here, under a name. `lo` and `hi` are bounds that its range does not show."""
+        if not expr.args and lo is None and hi is None:
+            if expr.op == "tile":
+                self.values[expr].name_hint = self.values[expr].name_hint or name
+            return expr
+        known = _ranged(
+            expr.lo if lo is None else max(lo, expr.lo), expr.hi if hi is None else min(hi, expr.hi)
+        )
+        if expr.is_const or (expr.kind is Kind.INT and known.lo == known.hi):
+            return expr if expr.is_const else const(known.lo)
+        type = self.type_for(known if expr.kind is Kind.INT else expr)
+        return self.bind(self.value(expr, type), axes_of(expr), name, known)
+
+    def fill(self, expr: Expr, axes: Axes) -> Expr:
+        """`expr` broadcast to at least these axes."""
+        axes = axes_of(expr, _over(axes))
+        return (
+            expr if axes == axes_of(expr) else self.bind(self.value(expr, like=_over(axes)), axes, like=expr)
+        )
+
+    def lanes(self, axis: Axis, name: str | None = None) -> Expr:
+        value = self.insert(blockwise.RangeOp.create(result_types=[_shaped(i32, (axis,))]))
+        return self.bind(value, (axis,), name, _ranged(0, axis.size - 1))
+
+    def program_id(self, programs: Expr) -> Expr:
+        value = self.insert(blockwise.ProgramIdOp.create(result_types=[i32]))
+        return self.bind(value, (), "program", _ranged(0, min(programs.hi, 2**31) - 1))
+
+    # Tile ops
+
+    def dot(
+        self, a: Expr, b: Expr, type: Attribute, addend: Expr | None = None, split_tf32: bool = False
+    ) -> Expr:
+        """Sums over the last axis of `a`, with operands of this element type."""
+        (rows, shared), other = axes_of(a), axes_of(b)
+        axes = rows, other[other[0] == shared]
+        left, right = self.value(a, type), self.value(b, type)
+        if other[0] != shared:
+            flipped = _shaped(type, other[::-1])
+            right = self.insert(blockwise.TransposeOp.create(operands=[right], result_types=[flipped]))
+        product = blockwise.DotOp.build(
+            operands=[left, right, None if addend is None else self.value(addend)],
+            properties={"split_tf32": UnitAttr() if split_tf32 and type == f32 else None},
+            result_types=[_shaped(f32 if Kind.of(type).is_float else i32, axes)],
+        )
+        return self.bind(self.insert(product), axes)
+
+    def reduce(self, kind: str, expr: Expr, axis: Axis) -> Expr:
+        """`sum`, `min` or `max`. On booleans the last two are "all" and "any"."""
+        axes = axes_of(expr)
+        if axis not in axes:
+            assert kind != "sum"
+            return expr
+        if expr.kind is Kind.BOOL:
+            return self.reduce(kind, select(expr, 1, 0), axis) > 0
+        kept = tuple(other for other in axes if other != axis)
+        reduction = blockwise.ReduceOp.create(
+            operands=[self.value(expr)],
+            properties={"kind": StringAttr(kind), "axis": IntegerAttr(axes.index(axis), i64)},
+            result_types=[_shaped(self.type_for(expr), kept)],
+        )
+        return self.bind(self.insert(reduction), kept, like=None if kind == "sum" else expr)
+
+    def load(self, access: Access, name: str, axes: Axes, mask: Expr = TRUE, coherent: bool = False) -> Expr:
+        return self.bind(self._load(access, axes, mask, coherent), axes, name)
+
+    def store(self, expr: Expr, access: Access, axes: Axes, mask: Expr) -> None:
+        value = self.value(expr, element_of(access.value), _over(axes))
+        self.builder.insert(blockwise.StoreOp.build(operands=[value, *self._address(access, axes, mask)]))
+
+    def load_block(self, descriptor: SSAValue, index: Index, name: str, axes: Axes) -> Expr:
+        assert isinstance(descriptor.type, blockwise.DescriptorType)
+        block = blockwise.LoadBlockOp.build(
+            operands=[self.arguments[descriptor], [self.value(position, i32) for position in index]],
+            result_types=[_shaped(descriptor.type.block.element_type, axes)],
+        )
+        return self.bind(self.insert(block), axes, name)
+
+    def _load(self, access: Access, axes: Axes, mask: Expr, coherent: bool = False) -> SSAValue:
+        load = blockwise.LoadOp.build(
+            operands=self._address(access, axes, mask),
+            properties={"coherent": UnitAttr() if coherent else None},
+            result_types=[_shaped(element_of(access.value), axes)],
+        )
+        return self.insert(load)
+
+    def _address(self, access: Access, axes: Axes, mask: Expr) -> list[SSAValue | list[SSAValue] | None]:
+        whole = _over(axes)
+        indices = [self.value(x, like=whole if axes_of(x) else x) for x in access.index]
+        buffer = self.argument(access.value, access.value.name_hint or "input")
+        return [buffer, indices, None if mask is TRUE else self.value(mask, like=whole)]
+
+    # Control flow
+
+    def loop(
+        self,
+        name: str,
+        start: Expr,
+        end: Expr,
+        step: int,
+        state: State,
+        body: Callable[[Expr, State], State],
+        prefetch: bool = False,
+    ) -> State:
+        """`prefetch` asks for loads to run ahead, as they do anyway where they feed a dot."""
+        last = end.hi - 1
+        if start.is_const:
+            last -= (last - start.data) % step
+        type = self.type_for(start, end + step)
+        bounds = [self.value(x, type) for x in (start, end, const(step))]
+        initial = [self.value(x) for x in state.values()]
+        block = Block(arg_types=[type, *(value.type for value in initial)])
+
+        def build() -> State:
+            counter = self.bind(block.args[0], (), name, _ranged(start.lo, max(last, start.lo)))
+            return body(counter, self._rebind(block.args[1:], state))
+
+        self._fill_block(block, build, state)
+        loop = self.builder.insert(scf.ForOp(*bounds, initial, block))
+        if prefetch:
+            loop.attributes[blockwise.PREFETCH] = UnitAttr()
+        return self._rebind(loop.results, state)
+
+    def loop_while(
+        self, state: State, condition: Callable[[State], Expr], body: Callable[[State], State]
+    ) -> State:
+        initial = [self.value(x) for x in state.values()]
+        types = [value.type for value in initial]
+        before, after = Block(arg_types=types), Block(arg_types=types)
+        with self._inside(before):
+            test = self.value(condition(self._rebind(before.args, state)))
+            self.builder.insert(scf.ConditionOp(test, *before.args))
+        self._fill_block(after, lambda: body(self._rebind(after.args, state)), state)
+        loop = scf.WhileOp(initial, types, Region(before), Region(after))
+        return self._rebind(self.builder.insert(loop).results, state)
+
+    def branch(
+        self,
+        condition: Expr,
+        then: Callable[[], State],
+        otherwise: Callable[[], State] = dict,
+        like: State | None = None,
+    ) -> State:
+        """Both sides give values with the names, shapes and ranges of `like`."""
+        if condition.is_const:
+            return otherwise() if condition is FALSE else then()
+        test, blocks, like = self.value(condition), (Block(), Block()), like or {}
+        for block, build in zip(blocks, (then, otherwise), strict=True):
+            self._fill_block(block, build, like)
+        types = [_shaped(self.type_for(x), axes_of(x)) for x in like.values()]
+        return self._rebind(self.builder.insert(scf.IfOp(test, types, *map(Region, blocks))).results, like)
+
+    def _fill_block(self, block: Block, build: Callable[[], State], like: State) -> None:
+        with self._inside(block):
+            state = build()
+            self.builder.insert(
+                scf.YieldOp(*(self.value(state[name], self.type_for(x), x) for name, x in like.items()))
+            )
+
+    @contextmanager
+    def _inside(self, block: Block) -> Iterator[None]:
+        outer = self.builder.insertion_point, self.values
+        self.builder.insertion_point, self.values = InsertPoint.at_end(block), self.values.new_child()
+        yield
+        self.builder.insertion_point, self.values = outer
+
+    def _rebind(self, values: Sequence[SSAValue], state: State) -> State:
+        pairs = zip(values, state.items(), strict=True)
+        return {name: self.bind(value, axes_of(x), name) for value, (name, x) in pairs}
+
+    # What the materializer needs
+
+    def inputs_of(self, expr: Expr) -> Sequence[Expr]:
+        return expr.args[1:] if expr.op == "load" else expr.args
+
+    def unknown(self, expr: Expr) -> SSAValue:
+        if expr.op == "symbol":
+            return self.argument(expr, "extent")
+        guards = (guard for lanes, guard in self.guards.items() if expr.uses(lanes))
+        return self._load(access_of(expr), axes_of(expr), all_of(*guards))
+
+    def constant(self, number: float, type: Attribute, like: Expr) -> SSAValue:
+        if not (axes := axes_of(like)):
+            return super().constant(number, type, like)
+        splat = np.broadcast_to(
+            number if Kind.of(type).is_float else wrapped(number), [axis.size for axis in axes]
+        )
+        return self.insert(arith.ConstantOp(dense_attribute(splat, type)))
+
+    def spread(self, value: SSAValue, expr: Expr, like: Expr) -> SSAValue:
+        old, new = axes_of(expr), axes_of(like)
+        if old == new:
+            return value
+        broadcast = blockwise.BroadcastOp.create(
+            operands=[value],
+            properties={"axes": DenseArrayBase.from_list(i64, [new.index(axis) for axis in old])},
+            result_types=[_shaped(element_of(value), new)],
+        )
+        return self.insert(broadcast)
+
+    def convert(self, value: SSAValue, type: Attribute) -> SSAValue:
+        return super().convert(value, TensorType(type, shape_of(value)) if shape_of(value) else type)
+
+    def compare(self, op: str, a: SSAValue, b: SSAValue) -> SSAValue:
+        if not shape_of(a):
+            return super().compare(op, a, b)
+        type, properties = TensorType(i1, shape_of(a)), {"predicate": StringAttr(op)}
+        return self.insert(
+            blockwise.CompareOp.create(operands=[a, b], properties=properties, result_types=[type])
+        )
+
+    def select(self, condition: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
+        if not shape_of(a):
+            return super().select(condition, a, b)
+        return self.insert(blockwise.SelectOp.create(operands=[condition, a, b], result_types=[a.type]))
+
+
+def _ranged(lo: int, hi: int) -> Expr:
+    return leaf("range", Kind.INT, None, lo, hi)

@@ -1,0 +1,6 @@
+"""Graph rewrites, up to `rock.attention`."""
+
+from .migraphx_to_tosa import MigraphxToTosa
+from .tosa_to_rock import TosaToRock
+
+__all__ = ["MigraphxToTosa", "TosaToRock"]

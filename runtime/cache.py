@@ -1,0 +1,40 @@
+"""Emitted files on disk. Triton reads a kernel's source from its file, and caches the binary itself."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from types import ModuleType
+
+from ..dialects.diagnostics import CompileError
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("ATTNC_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "attnc"
+
+
+def load_source(source: str) -> ModuleType:
+    """Runs an emitted file as a new module.
+
+    A file is named by its content and appears by a rename, so processes may race or die at any point.
+    """
+    data = source.encode()
+    path = cache_folder() / f"graph_{hashlib.sha256(data).hexdigest()[:32]}.py"
+    try:
+        if not path.is_file() or path.read_bytes() != data:
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as partial:
+                partial.write(data)
+            os.replace(partial.name, path)
+    except OSError as error:
+        raise CompileError.at(
+            str(path.parent), f"{error.strerror}; set ATTNC_CACHE_DIR to a writable folder"
+        ) from None
+    module = ModuleType("attnc_graph")
+    module.__file__ = str(path)
+    exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
+    return module

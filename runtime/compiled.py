@@ -1,0 +1,130 @@
+"""`attnc.compile`: a graph as a function of torch tensors."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import context, rock
+from ..dialects.diagnostics import CompileError, error_at, verify, where
+from ..dialects.functions import entry_function
+from ..dialects.parser import load, parse
+from ..lowering.emit.module import kernel_names, launched_kernels, print_module
+from ..lowering.pipeline import lower
+from ..lowering.targets import TARGETS, Target
+from ..passes import MigraphxToTosa, TosaToRock
+from .cache import load_source
+
+
+class ArgumentError(CompileError, ValueError):
+    """The tensors of a call do not fit the graph."""
+
+
+def compile(
+    graph: str | os.PathLike[str] | ModuleOp, *, mask_threshold: float | None = None
+) -> CompiledGraph:
+    """`graph` is a path, MLIR text or a module, at any stage of the pipeline. A module is left as it is.
+
+    `mask_threshold` declares that a fill at or below it means -inf.
+    """
+    if isinstance(graph, ModuleOp):
+        verify(graph)
+        module = graph.clone()
+    else:
+        module = parse(graph) if isinstance(graph, str) and ("{" in graph or "\n" in graph) else load(graph)
+    for step in (MigraphxToTosa(), TosaToRock(mask_threshold)):
+        step.apply(context(), module)
+    return CompiledGraph(module)
+
+
+class CompiledGraph:
+    """Takes the graph's arguments on one device, with any strides. Gives a tensor, or a tuple of several.
+
+    Kernels are made for a device at the first call on it.
+    """
+
+    def __init__(self, module: ModuleOp):
+        self._module, self._function = module, entry_function(module)
+        self._arity = len(self._function.body.block.args)
+        self._mains: dict[torch.device, Callable[..., Any]] = {}
+        fused = [op for op in self._function.body.block.ops if isinstance(op, rock.FusedGemmsOp)]
+        self.kernels = len(fused) + len(launched_kernels(module))
+        """How many kernels of ours one call launches."""
+
+    def source(self, device: torch.device | str) -> str:
+        """The Python file that runs on this device."""
+        return print_module(self._lowered(torch.device(device)))
+
+    def __call__(self, *arguments: torch.Tensor) -> Any:
+        device = self._check(arguments)
+        main = self._mains.get(device) or self._load(device)
+        try:
+            if device.type == "cuda" and device.index != torch.cuda.current_device():
+                with torch.cuda.device(device):
+                    return main(*arguments)
+            return main(*arguments) if arguments else main(device)
+        except ValueError as error:
+            raise self._refusal(str(error)) from None
+
+    def _refusal(self, cause: str) -> CompileError:
+        return ArgumentError.at(where(self._function), cause)
+
+    def _check(self, arguments: tuple[torch.Tensor, ...]) -> torch.device:
+        """The emitted file checks shapes and types itself."""
+        if len(arguments) != self._arity:
+            raise self._refusal(f"expected {self._arity} argument(s), but got {len(arguments)}")
+        for position, x in enumerate(arguments):
+            if not isinstance(x, torch.Tensor) or x.layout is not torch.strided:
+                raise self._refusal(
+                    f"argument {position} must be a dense torch tensor, not {type(x).__name__}"
+                )
+            if x.device != arguments[0].device:
+                raise self._refusal(
+                    f"argument {position} is on {x.device}, but argument 0 is on {arguments[0].device}"
+                )
+            if x.requires_grad and torch.is_grad_enabled():
+                raise self._refusal(
+                    f"argument {position} requires a gradient, but there is no backward pass; call under torch.no_grad()"
+                )
+        return arguments[0].device if arguments else torch.device("cpu")
+
+    def _lowered(self, device: torch.device) -> ModuleOp:
+        module = self._module.clone()
+        lower(module, self._target(device))
+        return module
+
+    def _target(self, device: torch.device) -> Target:
+        if device.type == "cpu":
+            return TARGETS["cpu"]
+        if device.type != "cuda" or torch.version.hip:
+            raise self._refusal(f"kernels run on NVIDIA GPUs and on the CPU, not on {device}")
+        gpu = torch.cuda.get_device_properties(device)
+        # An architecture that we have no entry for gets the newest one that asks no more of it.
+        fitting = [
+            target
+            for target in TARGETS.values()
+            if 0 < target.capability <= gpu.major * 10 + gpu.minor
+            and target.shared_memory <= gpu.shared_memory_per_block_optin
+        ]
+        if not fitting:
+            raise self._refusal(f"{gpu.name} is too old: kernels need compute capability 8.0")
+        return replace(fitting[-1], multiprocessors=gpu.multi_processor_count)
+
+    def _load(self, device: torch.device) -> Callable[..., Any]:
+        module = self._lowered(device)
+        names = [name for name, _ in kernel_names(module).values()]
+        if names and importlib.util.find_spec("triton") is None:
+            raise error_at(self._function, "running a kernel needs Triton: pip install triton")
+        loaded = load_source(print_module(module))
+        if device.type == "cpu":
+            for name in names:
+                from .interpreter import InterpretedKernel
+
+                setattr(loaded, name, InterpretedKernel(getattr(loaded, name)))
+        return self._mains.setdefault(device, loaded.main)
