@@ -1,0 +1,64 @@
+"""The schedule changes the speed, never the result. Scratch memory is full of NaN at every call."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from attnc.dialects.rock_schedule import Schedule
+from support.attention import Attention, named
+from support.formulas import band, cache, cache_window, causal, chunked, noise, positions, shifted
+
+PROBLEMS = named(
+    {
+        "band": Attention(50, 90, band(37, offset=40), group=2, lse=True),
+        "window": Attention(3, 300, cache_window(100), {"last": positions(299, 7, -1)}, batch=3, group=3),
+        "chunked": Attention(40, 300, chunked(70, 260)),
+        "fills": Attention(20, 270, shifted(-1), {"sinks": noise(1, 1, 1, 1).float() - 1e4}, fill=-1e4),
+    }
+)
+SCHEDULES = named(
+    {
+        "small": Schedule(16, 16, warps=1, stages=1),
+        "tall-split": Schedule(64, 32, splits=3),
+        "long-split": Schedule(16, 128, warps=8, stages=3, splits=2),
+    }
+)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_forced_tiles(problem, schedule, device):
+    problem = replace(problem, schedule=schedule)
+    problem.check(problem.random(device), slack=4 if problem.fill == -1e4 else 1)
+
+
+@pytest.mark.parametrize("splits", [1, 2, 7, 8, 64])
+def test_splits_that_get_no_keys(splits, device):
+    problem = Attention(1, 4096, cache, {"last": positions(2)}, schedule=Schedule(16, 128, splits=splits))
+    assert problem.check(problem.probe(device), poison_margin=0).unique().tolist() == [2]
+    problem.check(problem.random(device, last=positions(2500)), poison_margin=0)
+
+
+def test_a_merge_in_several_pieces(device):
+    problem = Attention(
+        3, 600, group=7, depth=32, channels=512, lse=True, schedule=Schedule(32, 32, splits=8)
+    )
+    problem.check_thoroughly(device)
+
+
+@pytest.mark.parametrize("interleave", [2, 6])
+def test_heads_that_are_worked_on_side_by_side(interleave, device):
+    problem = Attention(40, 40, causal, batch=2, kv_heads=3, schedule=Schedule(32, 32, interleave=interleave))
+    problem.check(problem.random(device))
+
+
+@pytest.mark.parametrize(("layout", "depth", "splits"), [("bhsd", 64, 1), ("bshd", 80, 1), ("bshd", 64, 2)])
+def test_loads_through_descriptors(layout, depth, splits, device):
+    if device == "cuda" and torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("this GPU has no tensor copy engine")
+    schedule = Schedule(64, 64, splits=splits, descriptors=1)
+    problem = Attention(
+        150, 150, band(70), batch=2, kv_heads=2, depth=depth, layout=layout, schedule=schedule
+    )
+    assert "TensorDescriptor" in problem.compiled.source(device)
+    problem.check(problem.random(device))

@@ -1,0 +1,51 @@
+"""Masks without a name skip their hidden tiles too. A tile that is visited lets the NaN in its V through."""
+
+import pytest
+import torch
+from support.attention import Attention, named
+from support.formulas import chunked, dense, documents, global_and_window, positions, prefix_lm, same_document
+
+LARGEST_TILE = 256
+
+
+def islands(queries, keys):
+    """Keys at both ends: a solid block, scattered ones, and a lone one for the last row."""
+    visible = torch.zeros(1, 1, queries, keys, dtype=torch.bool)
+    visible[..., 10:210] = True
+    visible[..., -150:-50] = torch.rand(queries, 100, generator=torch.Generator().manual_seed(0)) < 0.3
+    visible[..., -1, -1] = True
+    return visible
+
+
+MASKS = named(
+    {
+        "chunked": lambda queries, keys: (chunked(200, keys - queries), {}),
+        "document": lambda queries, keys: (
+            same_document,
+            documents(queries, keys, [90, keys - 300, keys - 41]),
+        ),
+        "prefix-lm": lambda queries, keys: (prefix_lm, {"prefix": positions(45)}),
+        "global-and-window": lambda queries, keys: (global_and_window(4, 150, keys - queries), {}),
+        "tensor": lambda queries, keys: (dense, {"visible": islands(queries, keys)}),
+    }
+)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(140, 1100), (70, 4500), (2, 9000)])
+@pytest.mark.parametrize("mask", MASKS)
+def test_hidden_tiles_are_not_read(mask, queries, keys, device):
+    problem = Attention(queries, keys, *mask(queries, keys), depth=32)
+    assert problem.poisoned(problem.random(device), LARGEST_TILE)["v"].isnan().any()
+    problem.check_thoroughly(device, poison_margin=LARGEST_TILE)
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_as_many_queries_as_keys(mask, device):
+    Attention(420, 420, *mask(420, 420), depth=32).check_thoroughly(device)
+
+
+def test_a_mask_tensor_may_change_between_calls(device):
+    problem = Attention(70, 4500, dense, {"visible": islands(70, 4500)}, depth=32)
+    keys = torch.arange(4500).expand(1, 1, 70, -1)
+    for visible in (keys < 0, keys >= 0, keys // 64 % 2 == 1, keys == 4096, keys != 4095):
+        problem.check(problem.census(device, visible=visible))

@@ -1,0 +1,37 @@
+"""Shows a kernel that reads memory which nothing wrote, or writes outside its buffers."""
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+_MARGIN = 4096
+_POISON = 0xFF
+"""Bytes of it make a NaN in every float type."""
+
+
+class GuardedMemory(TorchFunctionMode):
+    """While it is active, new tensors are full of NaN, and lie between margins that must stay so."""
+
+    def __init__(self):
+        super().__init__()
+        self.buffers = []
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        result = function(*arguments, **(keywords or {}))
+        if function not in (torch.empty, torch.empty_like, torch.empty_strided) or not result.numel():
+            return result
+        size = result.untyped_storage().nbytes() + 2 * _MARGIN
+        self.buffers.append(torch.full((size,), _POISON, dtype=torch.uint8, device=result.device))
+        return self.buffers[-1][_MARGIN:-_MARGIN].view(result.dtype).as_strided(result.shape, result.stride())
+
+    def check_margins(self):
+        assert self.buffers, "the call allocated its results in a way that is not guarded"
+        for buffer in self.buffers:
+            margins = torch.cat([buffer[:_MARGIN], buffer[-_MARGIN:]])
+            assert (margins == _POISON).all(), "a kernel wrote outside its buffer"
+
+
+def call_guarded(function, *arguments):
+    with GuardedMemory() as memory:
+        results = function(*arguments)
+    memory.check_margins()
+    return results
