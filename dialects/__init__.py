@@ -19,6 +19,7 @@ _DIALECTS = {
     "migraphx": (".migraphx", "Migraphx"),
     "rock": (".rock", "Rock"),
     "blockwise": (".blockwise", "Blockwise"),
+    "hopper": (".hopper", "Hopper"),
 }
 
 

@@ -120,6 +120,20 @@ class DescribeOp(IRDLOperation):
 
 
 @irdl_op_definition
+class AlignOp(IRDLOperation):
+    """The same elements, with a last stride of 1 and other strides that `multiple` divides."""
+
+    name = "blockwise.align"
+
+    source = operand_def(TensorType)
+    multiple = prop_def(IntegerAttr.constr(i64))
+    result = result_def(TensorType)
+
+    traits = traits_def(Pure())
+    assembly_format = "$source `to` $multiple attr-dict `:` functional-type(operands, results)"
+
+
+@irdl_op_definition
 class ProgramIdOp(IRDLOperation):
     name = "blockwise.program_id"
 
@@ -247,6 +261,19 @@ class ReduceOp(IRDLOperation):
         require(self.kind.data in ("sum", "min", "max"), "the kind must be sum, min or max")
 
 
+@irdl_op_definition
+class CumulativeSumOp(IRDLOperation):
+    """Each element of a vector plus all before it."""
+
+    name = "blockwise.cumulative_sum"
+
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    traits = traits_def(Pure())
+    assembly_format = _TYPED
+
+
 def _verify_access(buffer: SSAValue, indices: tuple[SSAValue, ...], tile: SSAValue) -> None:
     require(len(indices) == len(shape_of(buffer)), "it needs one index per axis of the buffer")
     require(
@@ -314,8 +341,10 @@ class OpenCounterOp(IRDLOperation):
 
     counters = operand_def(MemRefType.constr(i64))
     index = operand_def()
+    found = operand_def(i64)
+    """What an earlier load saw there."""
 
-    assembly_format = "$counters `[` $index `]` attr-dict `:` type(operands)"
+    assembly_format = "$counters `[` $index `]` `found` $found attr-dict `:` type(operands)"
 
 
 @irdl_op_definition
@@ -355,6 +384,7 @@ Blockwise = Dialect(
             CompareOp,
             SelectOp,
         ),
+        *(AlignOp, CumulativeSumOp),
         *(DotOp, ReduceOp, LoadOp, StoreOp, LoadBlockOp, OpenCounterOp, ArriveOp, AwaitInputsOp),
     ],
     [DescriptorType],

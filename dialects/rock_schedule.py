@@ -1,6 +1,6 @@
 """`#rock.schedule`: how one attention op is cut into programs and tiles."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 
 from xdsl.ir import Data
 from xdsl.irdl import irdl_attr_definition
@@ -27,6 +27,12 @@ class Schedule:
     """How many K/V heads are worked on side by side. Their keys should fit in the L2 cache."""
     descriptors: int = 0
     """1 if K and V are loaded by the tensor copy engine (TMA)."""
+    balanced: int = 0
+    """1 if the `wave` programs are dealt to the sequences in proportion to their live keys."""
+    band: int = 0
+    """If not 0, all keys of a row tile are taken in one step, and a program does this many row tiles."""
+    consumers: int = 0
+    """If not 0, the warp-specialised Hopper schedule: this many warpgroups of 64 rows, in `wave` programs."""
 
 
 @irdl_attr_definition
@@ -47,13 +53,24 @@ class ScheduleAttr(Data[Schedule]):
         return Schedule(**entries)
 
     def print_parameter(self, printer: Printer) -> None:
-        entries = (f"{name} = {value}" for name, value in asdict(self.data).items())
+        values = ((field, getattr(self.data, field.name)) for field in fields(Schedule))
+        entries = (f"{field.name} = {value}" for field, value in values if value != field.default)
         printer.print_string(f"<{', '.join(entries)}>")
 
     def verify(self) -> None:
         schedule = self.data
         sizes = (16, 32, 64, 128, 256)
-        require(schedule.rows in sizes and schedule.keys in sizes, f"rows and keys must be one of {sizes}")
+        if schedule.consumers:
+            require(
+                schedule.consumers <= 3 and schedule.rows == 64 * schedule.consumers,
+                "there can be 1 to 3 consumers, with 64 rows each",
+            )
+        require(
+            (schedule.consumers or schedule.rows in sizes) and schedule.keys in sizes,
+            f"rows and keys must be one of {sizes}",
+        )
+        kinds = (schedule.splits > 1, schedule.band, schedule.consumers)
+        require(sum(map(bool, kinds)) <= 1, "splits, band and consumers exclude each other")
         require(schedule.warps in (1, 2, 4, 8, 16), "warps must be a power of two up to 16")
         require(1 <= schedule.splits <= 256, "splits must be 1 to 256")
         require(

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..analysis.algebra import substitute
-from ..analysis.expr import ONE, TRUE, ZERO, Expr, Index, loads_in, variable
-from ..analysis.integers import from_terms, greatest, terms_of
+from ..analysis.algebra import product, substitute
+from ..analysis.expr import ONE, TRUE, ZERO, Expr, Index, const, variable
+from ..analysis.integers import from_terms, greatest, static_factor, terms_of
 from ..analysis.layout import Access, linearize
 from ..analysis.shapes import Shapes
 from .problem import Problem, bytes_of
@@ -23,6 +23,8 @@ class StridedView:
     variables: Index
     extents: Index
     coordinates: Index
+    is_all_in_use: bool = True
+    """If not, the keys past the last that a tile of rows sees may be garbage, and must not be copied."""
 
 
 def strided_view(access: Access, key: Expr, inner: Expr, shapes: Shapes) -> StridedView | None:
@@ -51,16 +53,22 @@ def strided_view(access: Access, key: Expr, inner: Expr, shapes: Shapes) -> Stri
 
 
 def key_value_views(problem: Problem) -> tuple[StridedView, StridedView] | None:
-    """The engine copies whole tiles. So every key must be in use, or garbage could be read with them."""
-    keys = problem.exact.keys
-    if loads_in(keys.start, keys.end) or keys.start.uses(problem.group) or keys.end.uses(problem.group):
+    """The engine copies whole tiles, so there must be no garbage before a window."""
+    keys, shapes = problem.exact.keys, problem.tracer.shapes
+    if substitute(keys.start, {problem.query: ZERO}) is not ZERO:
         return None
-    last_row = {problem.query: problem.queries - 1}
-    if (
-        substitute(keys.start, {problem.query: ZERO}) is not ZERO
-        or substitute(keys.end, last_row) is not problem.length
-    ):
-        return None
-    k = strided_view(problem.k, problem.key, problem.depth, problem.tracer.shapes)
-    v = strided_view(problem.v, problem.key, problem.channel, problem.tracer.shapes)
-    return None if k is None or v is None else (k, v)
+    k = strided_view(problem.k, problem.key, problem.depth, shapes)
+    v = strided_view(problem.v, problem.key, problem.channel, shapes)
+    in_use = substitute(keys.end, {problem.query: problem.queries - 1}) is problem.length
+    return None if k is None or v is None else (k, replace(v, is_all_in_use=in_use))
+
+
+def query_alignment(problem: Problem) -> int | None:
+    """What must divide the strides of Q for its rows to be copied 16 bytes at a time; None if they cannot be."""
+    q, extents = problem.q, problem.tracer.shapes.of(problem.q.value)
+    # Of a stride that it gets at run time, Triton knows only whether 16 divides it.
+    multiple = ALIGNMENT // bytes_of(q.value) if all(n.is_const for n in extents) else 16
+    outer = [product(extents[axis:]) for axis in range(1, len(extents))]
+    others = q.index[-1] - problem.depth
+    aligned = all(static_factor(x) % multiple == 0 for x in (*outer, others, const(problem.head_size)))
+    return multiple if aligned and not any(x.uses(problem.depth) for x in (*q.index[:-1], others)) else None

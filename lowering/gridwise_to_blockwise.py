@@ -8,21 +8,26 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr, i32
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.tensor import CastOp
-from xdsl.ir import Region
+from xdsl.ir import Block, Region
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import SymbolOpInterface
+from xdsl.traits import Pure, SymbolOpInterface
 
 from ..analysis.expr import Expr
 from ..dialects import blockwise, rock
 from ..dialects.diagnostics import error_at
 from ..passes.dead_ops import erase_dead_ops
 from ..passes.tensors import assert_requirements
-from .attention_kernel import AttentionKernel
+from .band import BandKernel, band_of
+from .kernel import Kernel
+from .split_keys import SplitKeysKernel
+from .streaming import StreamingKernel
+from .warp_specialized import WarpSpecializedKernel, fits_hopper
+from ..dialects.rock_schedule import Schedule
 from .describe import describe_problem
 from .problem import Problem
 from .rock_to_gridwise import fused_ops
-from .targets import target_named
+from .targets import Target, target_named
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,39 @@ class GridwiseToBlockwise(ModulePass):
                         gridwise, f"{gridwise.name} has no schedule and arch: run rock-to-gridwise first"
                     )
                 target = target_named(gridwise.arch.data, gridwise)
-                kernels.launch(AttentionKernel(Problem(gridwise, tracer), gridwise.schedule.data, target))
+                kernels.launch(_build(Problem(gridwise, tracer), gridwise.schedule.data, target))
             erase_dead_ops(function.body.block)
+
+
+def _build(problem: Problem, schedule: Schedule, target: Target) -> Kernel:
+    if schedule.consumers:
+        kind, fits = WarpSpecializedKernel, fits_hopper(problem, target)
+    elif schedule.band:
+        kind, fits = BandKernel, band_of(problem, schedule.rows) is not None
+    elif schedule.splits > 1:
+        kind, fits = SplitKeysKernel, problem.op.has_softmax
+    else:
+        kind, fits = StreamingKernel, True
+    if not fits:
+        raise error_at(
+            problem.op, f"{problem.op.name}: its kind of schedule cannot serve this problem on {target.name}"
+        )
+    return kind(problem, schedule, target)
+
+
+def _erase_dead_tiles(block: Block) -> None:
+    """A load has no effect but its value."""
+    for op in list(reversed(block.ops)):
+        for region in op.regions:
+            _erase_dead_tiles(region.block)
+        unused = all(result.first_use is None for result in op.results)
+        if (
+            op.results
+            and unused
+            and not op.regions
+            and (op.has_trait(Pure) or isinstance(op, blockwise.LoadOp))
+        ):
+            block.erase_op(op)
 
 
 class _Kernels:
@@ -55,9 +91,17 @@ class _Kernels:
         names = (op.get_attr_or_prop("sym_name") for op in siblings if op.has_trait(SymbolOpInterface))
         self.taken = {name.data for name in names if isinstance(name, StringAttr)}
 
-    def launch(self, built: AttentionKernel) -> None:
+    def launch(self, built: Kernel) -> None:
         problem, block = built.problem, built.b.block
-        inputs = [source for source in built.b.arguments if source not in built.outputs]
+        _erase_dead_tiles(block)
+        inputs = []
+        for source, argument in built.b.arguments.items():
+            if source in built.outputs:
+                continue
+            if argument.first_use is None:
+                block.erase_arg(argument)
+            else:
+                inputs.append(source)
         # Arguments were added as they were needed. The launch wants the outputs last.
         for output in built.outputs:
             old = built.b.arguments[output]
@@ -82,8 +126,7 @@ class _Kernels:
                 problem.tracer.shapes.declare(value, problem.tracer.shapes.of(old))
             old.replace_all_uses_with(new)
 
-    def _define(self, built: AttentionKernel) -> blockwise.KernelOp:
-        erase_dead_ops(built.b.block)
+    def _define(self, built: Kernel) -> blockwise.KernelOp:
         body = Region(built.b.block)
         properties = {
             "warps": IntegerAttr(built.schedule.warps, i32),

@@ -5,11 +5,9 @@ from __future__ import annotations
 from ..analysis.algebra import minimum, substitute
 from ..analysis.expr import Expr
 from ..analysis.integers import never_falls
+from ..dialects.hopper import Layout
 from .problem import Problem
-from .tiles import Axis, TileBuilder
-
-SPLITS, ROWS, KEY_TILES, KEYS, HEAD = range(5)
-"""The places of the axes that tiles have."""
+from .tiles import ROWS, Axis, TileBuilder
 
 
 class Rows:
@@ -18,9 +16,17 @@ class Rows:
     Lanes past the last row repeat it. So they need no mask, but for the final stores.
     """
 
-    def __init__(self, b: TileBuilder, problem: Problem, group: Expr, first: Expr, count: int):
+    def __init__(
+        self,
+        b: TileBuilder,
+        problem: Problem,
+        group: Expr,
+        first: Expr,
+        count: int,
+        layout: Layout | None = None,
+    ):
         self.b, self.problem, self.group, self.first = b, problem, group, first
-        self.axis = Axis(ROWS, count)
+        self.axis = Axis(ROWS, count, layout)
         self.lanes = b.lanes(self.axis, "rows")
         self.valid = first + self.lanes < problem.rows
         self.index = minimum(first + self.lanes, problem.rows - 1)
@@ -44,5 +50,8 @@ class Rows:
     def extreme(self, kind: str, expr: Expr) -> Expr:
         """The `min` or `max` over these rows of an expression of the problem."""
         if not expr.uses(self.problem.member) and never_falls(expr, self.problem.query):
-            return substitute(expr, self.bindings_at(self.first if kind == "min" else self.last))
+            return substitute(
+                expr,
+                self.bindings_at(minimum(self.first, self.problem.rows - 1) if kind == "min" else self.last),
+            )
         return self.b.reduce(kind, self.at(expr), self.axis)

@@ -1,39 +1,33 @@
-"""Picks tile sizes and splits by a rule over the problem and the target, so that the first call is fast."""
+"""Picks a schedule by rules over the problem and the target, so that the first call is fast."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from ..analysis.expr import ZERO, Expr
+from ..analysis.expr import TRUE, ZERO, Expr
 from ..analysis.integers import divisors, static_factor
 from ..analysis.tracer import access_of
 from ..dialects.rock_schedule import Schedule
+from .band import band_of
 from .descriptors import key_value_views
-from .problem import Problem, bytes_of
+from .problem import SHORT, Problem, bytes_of
+from .split_keys import can_balance
 from .targets import Target
-
-MERGE_TILE = 16384
-"""The most partial results that one step of a merge holds in registers."""
+from .tile_sizes import padded, padded_head_sizes, pieces
+from .warp_specialized import fits_hopper
 
 _MIN_KEYS_PER_SPLIT = 256
 _FEW_ROWS = 64
 
 
-def padded(size: int, least: int = 16) -> int:
-    """A tile's extent is a power of two, and at least 16 on the matrix units."""
-    return max(least, 1 << (size - 1).bit_length())
-
-
-def padded_head_sizes(problem: Problem) -> tuple[int, int]:
-    return padded(problem.head_size, 32 if bytes_of(problem.k.value) == 1 else 16), padded(problem.value_size)
-
-
 def choose_schedule(problem: Problem, target: Target) -> Schedule:
     few_rows = problem.rows.hi <= _FEW_ROWS
-    schedule = _decode_tiles(problem) if few_rows else _prefill_tiles(problem, target)
-    schedule = replace(schedule, keys=min(schedule.keys, padded(problem.length.hi)))
-    schedule = _shrunk_to_fit(schedule, problem, target)
-    return replace(_with_splits(schedule, problem, target), interleave=_interleave(problem, target, few_rows))
+    schedule = None if few_rows else _band(problem, target) or _hopper(problem, target)
+    if schedule is None:
+        schedule = _decode_tiles(problem) if few_rows else _prefill_tiles(problem, target)
+        schedule = replace(schedule, keys=min(schedule.keys, padded(problem.length.hi)))
+        schedule = _with_splits(_shrunk_to_fit(schedule, problem, target), problem, target)
+    return replace(schedule, interleave=_interleave(problem, target, few_rows))
 
 
 def _key_bytes(problem: Problem) -> int:
@@ -44,6 +38,30 @@ def _key_bytes(problem: Problem) -> int:
 
 def _least(extent: Expr) -> int:
     return max(extent.lo, 1)
+
+
+def _uses_descriptors(problem: Problem, target: Target) -> int:
+    return int(target.has_copy_engine and key_value_views(problem) is not None)
+
+
+def _band(problem: Problem, target: Target) -> Schedule | None:
+    band = band_of(problem, 64)
+    if band is None or band[1] > 160 or _key_bytes(problem) > 512 or problem.length.hi <= SHORT:
+        return None
+    return Schedule(64, 16, band=8, descriptors=_uses_descriptors(problem, target))
+
+
+def _hopper(problem: Problem, target: Target) -> Schedule | None:
+    if (
+        not fits_hopper(problem, target)
+        or problem.likely is not problem.exact
+        or problem.exact.keys.rest is not TRUE
+    ):
+        return None
+    if problem.groups.hi * problem.rows.hi < 128 * target.multiprocessors // 2:
+        return None
+    width = sum(size for n in (problem.head_size, problem.value_size) for _, size in pieces(n))
+    return Schedule(128, 128 if width <= 320 else 64, wave=target.multiprocessors, descriptors=1, consumers=2)
 
 
 def _decode_tiles(problem: Problem) -> Schedule:
@@ -58,8 +76,7 @@ def _decode_tiles(problem: Problem) -> Schedule:
 
 def _prefill_tiles(problem: Problem, target: Target) -> Schedule:
     """Bound by the matrix units: the largest tile whose accumulator fits in registers."""
-    width = max(padded_head_sizes(problem))
-    descriptors = int(target.has_copy_engine and key_value_views(problem) is not None)
+    width, descriptors = max(padded_head_sizes(problem)), _uses_descriptors(problem, target)
     if bytes_of(problem.v.value) == 4 and not target.interpreted:
         return Schedule(64 if width <= 128 else 32, 32 if width > 64 else 64, warps=4 if width <= 128 else 8)
     if width > 256:
@@ -106,9 +123,7 @@ def _with_splits(schedule: Schedule, problem: Problem, target: Target) -> Schedu
     # Sequences of unknown lengths balance only over several waves of programs. A window makes them alike.
     ragged = keys.start is ZERO and keys.end.uses(problem.group) and tiles * 4 > target.multiprocessors
     wave = target.multiprocessors * (8 if ragged and problem.rows.hi <= _FEW_ROWS else 1)
-    splits = min(
-        wave // tiles, keys.width // _MIN_KEYS_PER_SPLIT, MERGE_TILE // padded(problem.value_size), 64
-    )
+    splits = min(wave // tiles, keys.width // _MIN_KEYS_PER_SPLIT, 64)
     if splits < 2 or not problem.op.has_softmax:
         return schedule
     return replace(schedule, splits=splits, wave=wave)

@@ -6,6 +6,7 @@ Its state is, per row, the `peak` score so far, and the `total` weight and weigh
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from ..analysis.algebra import apply, equal, rewrite, select
 from ..analysis.expr import Expr, Kind, const, walk
 from ..analysis.scores import split_factor
-from .tiles import Axis, State, TileBuilder
+from .tiles import Axis, State, TileBuilder, axes_of
 
 LOG2_E = math.log2(math.e)
 LOWEST = const(np.finfo(np.float32).min, Kind.F32)
@@ -55,39 +56,32 @@ def with_fast_tanh(function: Expr, score: Expr) -> Expr:
     )
 
 
-def empty_state(b: TileBuilder, rows: Axis, channels: Axis) -> State:
-    zero = _number(0)
-    return {
-        "peak": b.fill(LOWEST, (rows,)),
-        "total": b.fill(zero, (rows,)),
-        "acc": b.fill(zero, (rows, channels)),
-    }
+def empty_statistics(b: TileBuilder, rows: Axis) -> State:
+    return {"peak": b.fill(LOWEST, (rows,)), "total": b.fill(_number(0), (rows,))}
+
+
+def zeros(b: TileBuilder, rows: Axis, channels: Axis) -> Expr:
+    return b.fill(_number(0), (rows, channels))
 
 
 def softmax_step(
-    b: TileBuilder, state: State, scores: Expr, keys: Axis, exponent: Exponent
-) -> tuple[Expr, State]:
-    """The weights of one tile of scores, and the state to which their product with V is to be added."""
-    peak = b.let("new_peak", apply("maxnum", state["peak"], b.reduce("max", scores, keys) * exponent.before))
-    weights = b.let("weights", apply("exp2", (scores * exponent.before - peak) * exponent.after))
+    b: TileBuilder, state: State | None, tiles: Sequence[Expr], exponent: Exponent
+) -> tuple[list[Expr], Expr, State]:
+    """Takes in tiles of scores. Gives their weights, the factor by which `acc` fades, and the new statistics."""
+    peak = LOWEST if state is None else state["peak"]
+    for scores in tiles:
+        peak = apply("maxnum", peak, b.reduce("max", scores, axes_of(scores)[1]) * exponent.before)
+    peak = b.let("new_peak", peak)
+    weights = [b.let("weights", apply("exp2", (x * exponent.before - peak) * exponent.after)) for x in tiles]
+    total = sum((b.reduce("sum", x, axes_of(x)[1]) for x in weights), _number(0))
+    if state is None:
+        return weights, _number(0), {"peak": peak, "total": total}
     fade = b.let("fade", apply("exp2", (state["peak"] - peak) * exponent.after))
-    total = state["total"] * fade + b.reduce("sum", weights, keys)
-    return weights, {"peak": peak, "total": total, "acc": state["acc"] * fade}
-
-
-def merge(b: TileBuilder, parts: State, along: Axis) -> State:
-    """One state from several over disjoint keys."""
-    peak = b.let("merged_peak", b.reduce("max", parts["peak"], along))
-    share = b.let("share", apply("exp", parts["peak"] - peak))
-    sums = {
-        name: b.let(f"merged_{name}", b.reduce("sum", parts[name] * share, along))
-        for name in ("total", "acc")
-    }
-    return {"peak": peak, **sums}
+    return weights, fade, {"peak": peak, "total": state["total"] * fade + total}
 
 
 def normalize(b: TileBuilder, state: State, sink: Expr | None) -> tuple[Expr, Expr]:
-    """The output and the LSE. A row with no weight gives 0 and -inf."""
+    """The factor that turns `acc` into the output, and the LSE. A row with no weight gives 0 and -inf."""
     peak, total, fade = state["peak"], state["total"], _number(1)
     if sink is not None:
         sink = b.let("sink", sink)
@@ -95,4 +89,4 @@ def normalize(b: TileBuilder, state: State, sink: Expr | None) -> tuple[Expr, Ex
         fade = b.let("fade", apply("exp", state["peak"] - peak))
         total = b.let("sink_total", total * fade + apply("exp", sink - peak))
     norm = b.let("norm", select(equal(total, 0), 0, fade / total))
-    return state["acc"] * norm, peak + apply("log", total)
+    return norm, peak + apply("log", total)

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from ..analysis.algebra import all_of, apply, equal, minimum, select, substitute
 from ..analysis.expr import ZERO, Expr, Kind
 from ..analysis.integers import from_terms, terms_of
-from .rows import KEY_TILES, Rows
-from .schedules import padded
-from .tiles import Axis, State, axes_of
+from .rows import Rows
+from .tile_sizes import padded
+from .tiles import KEY_TILES, Axis, State, axes_of
 
 _KEYS_PER_TEST = 4096
 

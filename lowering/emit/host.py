@@ -13,6 +13,7 @@ from ...dialects.constants import constant_array
 from ...dialects.diagnostics import error_at
 from ...dialects.types import element_of, shape_of
 from ...reference.properties import with_dynamic
+from .gluon_kernel import register_budget, specialization_of
 from .python_text import Lines, Names, tuple_text
 from .torch_calls import torch_call, torch_constant, torch_dtype
 from .torch_views import view_call
@@ -148,7 +149,15 @@ class _HostPrinter:
                 f"torch.empty({tuple_text(sizes)}, dtype={torch_dtype(element_of(op.tensor))}, device=device)"
             )
         if isinstance(op, blockwise.DescribeOp):
-            return f"describe({name_of(op.source)}, {list(op.result.type.block.get_shape())})"
+            kernels = [
+                self.kernels[use.operation.kernel.root_reference.data][1]
+                for use in op.result.uses
+                if isinstance(use.operation, blockwise.LaunchOp)
+            ]
+            function = "describe_swizzled" if any(map(specialization_of, kernels)) else "describe"
+            return f"{function}({name_of(op.source)}, {list(op.result.type.block.get_shape())})"
+        if isinstance(op, blockwise.AlignOp):
+            return f"aligned({name_of(op.source)}, {op.multiple.value.data})"
         text = torch_call(op, name_of) if len(op.results) == 1 else None
         if text is None:
             raise error_at(op, f"{op.name} cannot be run: there is no PyTorch call for it")
@@ -176,6 +185,8 @@ class _HostPrinter:
             for text in [self._text(value)]
         ]
         options = f"num_warps={kernel.warps.value.data}, num_stages={kernel.stages.value.data}"
+        if (specialization := specialization_of(kernel)) is not None:
+            options = f"num_warps=4, maxnreg={register_budget(specialization)[0]}"
         if any(isinstance(inner, blockwise.AwaitInputsOp) for inner in kernel.body.block.ops):
             options += ", launch_pdl=True"
         self.lines.call(f"{name}[({self._text(op.programs)},)]", [*arguments, options])
@@ -200,6 +211,6 @@ _TENSOR_VIEWS = (
 
 
 def _default_name(op: Operation) -> str:
-    return {"tensor.dim": "extent", "blockwise.describe": "descriptor"}.get(op.name) or op.name.rpartition(
+    return {"tensor.dim": "extent", "blockwise.align": "aligned_rows"}.get(op.name) or op.name.rpartition(
         "."
     )[2]

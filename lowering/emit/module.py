@@ -8,19 +8,21 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import blockwise
 from ...dialects.functions import entry_function
-from . import torch_helpers, triton_helpers
+from . import gluon_helpers, torch_helpers, triton_helpers
+from .gluon_kernel import layout_constants, print_gluon_kernel, specialization_of
 from .host import Kernels, print_host
 from .python_text import Names
 from .triton_kernel import print_kernel
 
-_HELPERS = triton_helpers.HELPERS | torch_helpers.HELPERS
-_RESERVED = [*_HELPERS, "main", "constants", "TensorDescriptor"]
+_HELPERS = triton_helpers.HELPERS | gluon_helpers.HELPERS | torch_helpers.HELPERS
+_RESERVED = [*_HELPERS, "main", "constants", "TensorDescriptor", "SwizzledDescriptor", "start_copy"]
 _IMPORTS = {
     "base64.": "import base64",
     "functools.": "import functools",
     "torch.": "import torch",
     "triton.": "import triton\nimport triton.language as tl",
-    "TensorDescriptor(": "from triton.tools.tensor_descriptor import TensorDescriptor",
+    "@gluon.jit": gluon_helpers.IMPORTS,
+    "return TensorDescriptor(": "from triton.tools.tensor_descriptor import TensorDescriptor",
 }
 
 
@@ -38,12 +40,22 @@ def kernel_names(module: ModuleOp) -> Kernels:
     }
 
 
+def _calls(source: str) -> set[str]:
+    return set(re.findall(r"(?<![\w.])(\w+)\(", source)) & _HELPERS.keys()
+
+
 def print_module(module: ModuleOp) -> str:
     kernels = kernel_names(module)
     reserved = [*_RESERVED, *(name for name, _ in kernels.values())]
-    parts = [print_kernel(kernel, name, reserved) for name, kernel in kernels.values()]
+    parts = [
+        (print_kernel if specialization_of(kernel) is None else print_gluon_kernel)(kernel, name, reserved)
+        for name, kernel in kernels.values()
+    ]
     parts.append(print_host(entry_function(module), kernels, reserved))
-    called = set(re.findall(r"(?<![\w.])(\w+)\(", "\n".join(parts)))
+    called = _calls("\n".join(parts))
+    called |= _calls("\n".join(_HELPERS[name] for name in called))
+    if constants := layout_constants(kernel for _, kernel in kernels.values()):
+        parts.insert(0, constants)
     body = "\n\n".join([*(source for name, source in _HELPERS.items() if name in called), *parts])
     imports = "\n".join(line for use, line in _IMPORTS.items() if use in body)
     return f'"""Made by attnc. Call `main` with torch tensors."""\n\n{imports}\n\n\n{body}'

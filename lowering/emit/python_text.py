@@ -9,7 +9,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-_TAKEN = {*keyword.kwlist, *dir(builtins), "torch", "triton", "tl", "base64", "functools"}
+_TAKEN = {
+    *keyword.kwlist,
+    *dir(builtins),
+    "torch",
+    "triton",
+    "tl",
+    "gl",
+    "gluon",
+    "hopper",
+    "base64",
+    "functools",
+}
 
 
 class Names:
@@ -75,3 +86,10 @@ def tuple_text(entries: Iterable[object]) -> str:
 def comment_lines(text: str) -> list[str]:
     """Any text as comments."""
     return [f"# {''.join(c if c.isprintable() else '?' for c in line)}" for line in text.splitlines()]
+
+
+def by_name(sources: str) -> dict[str, str]:
+    """The functions in a text, which two empty lines separate."""
+    return {
+        source.split("def ")[1].split("(")[0]: source.strip() + "\n" for source in sources.split("\n\n\n")
+    }

@@ -17,6 +17,7 @@ from ...dialects.types import element_of, shape_of
 from ...reference.numerics import unbroadcast
 from ...reference.properties import (
     axis_groups,
+    axis_of,
     ignores_nan,
     integers,
     kept_axes,
@@ -114,7 +115,7 @@ class _Call:
 
     @property
     def axis(self) -> int:
-        return number(self.op, "axis")
+        return axis_of(self.op)
 
     @property
     def ignores_nan(self) -> bool:
@@ -298,7 +299,7 @@ def _slice(call: _Call) -> str:
 
 def _extract_slice(call: _Call) -> str:
     bounds = slice_bounds(call.op, call.names(1))
-    dropped = sorted(set(range(len(bounds))) - set(kept_axes(call.op, shape_of(call.op.results[0]))))
+    dropped = sorted(set(range(len(bounds))) - set(kept_axes(call.op)))
     return _sliced(call, bounds) + (f".squeeze({_tuple(dropped)})" if dropped else "")
 
 
@@ -316,9 +317,15 @@ def _expand(call: _Call) -> str:
     return f"{call.name(0)}.reshape({_tuple(sizes)})"
 
 
-def _empty(call: _Call) -> str:
-    sizes = with_dynamic(shape_of(call.op.results[0]), call.names())
-    return f"torch.zeros({_tuple(sizes)}, dtype={call.result_dtype}, device=device)"
+def _full(call: _Call, element: str, sizes: Sequence[str]) -> str:
+    shape = _tuple(with_dynamic(shape_of(call.op.results[0]), sizes))
+    return f"torch.full({shape}, {element}, dtype={call.result_dtype}, device=device)"
+
+
+def _from_elements(call: _Call) -> str:
+    # `torch.tensor` would copy from the host, which waits for the device.
+    elements = [f"torch.full((), {x}, dtype={call.result_dtype}, device=device)" for x in call.names()]
+    return f"torch.stack([{', '.join(elements)}]).reshape({shape_of(call.op.results[0])})"
 
 
 _VIEWS: dict[str, Rule] = {
@@ -335,7 +342,9 @@ _VIEWS: dict[str, Rule] = {
     "tensor.expand_shape": _expand,
     "tensor.extract_slice": _extract_slice,
     "tensor.dim": lambda call: f"{call.name(0)}.shape[{call.name(1)}]",
-    "tensor.empty": _empty,
+    "tensor.empty": lambda call: _full(call, "0", call.names()),
+    "tensor.splat": lambda call: _full(call, call.name(0), call.names(1)),
+    "tensor.from_elements": _from_elements,
     "rock.iota": lambda call: f"torch.arange({call.name(0)}, dtype={call.result_dtype}, device=device)",
 }
 """The ops that read no elements, and so work on any dtype."""

@@ -9,11 +9,11 @@ from enum import IntEnum
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import AnyFloat, bf16, f32, f64, i1, i32
+from xdsl.dialects.builtin import AnyFloat, TensorType, bf16, f32, f64, i1, i32
 from xdsl.dialects.math import TanhOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ...dialects import blockwise, rock
+from ...dialects import blockwise, hopper, rock
 from ...dialects.constants import constant_array, numpy_dtype
 from ...dialects.types import element_of, shape_of
 from .python_text import tuple_text
@@ -46,6 +46,19 @@ def triton_type(type: Attribute) -> str:
     return {i1: "tl.int1", bf16: "tl.bfloat16"}.get(type) or f"tl.{numpy_dtype(type).name}"
 
 
+def layout_of(type: Attribute) -> hopper.Layout | None:
+    type = type.tile if isinstance(type, hopper.PendingType) else type
+    encoding = type.encoding if isinstance(type, TensorType) else None
+    return encoding.data if isinstance(encoding, hopper.LayoutAttr) else None
+
+
+def layout_name(type: Attribute) -> str | None:
+    """The constant that a Gluon file defines for a tile's layout."""
+    if (layout := layout_of(type)) is None:
+        return None
+    return f"{layout.kind.upper()}_{layout.columns}" + {None: "", 0: "_COLUMNS", 1: "_ROWS"}[layout.sliced]
+
+
 def full(text: Text, value: SSAValue) -> Text:
     """With the whole shape and the type of `value`, for where Triton neither broadcasts nor promotes."""
     shape, type = list(shape_of(value)), element_of(value)
@@ -53,7 +66,10 @@ def full(text: Text, value: SSAValue) -> Text:
         start = (
             f"tl.zeros({shape}" if text.code in ("0", "0.0") and shape else f"tl.full({shape}, {text.code}"
         )
-        return whole(f"{start}, {triton_type(type)})", value)
+        layout = f", {name}" if (name := layout_name(value.type)) else ""
+        return whole(f"{start}, {triton_type(type)}{layout})", value)
+    if len(text.axes) < len(shape) and (layout := layout_name(value.type)):
+        return whole(f"gl.broadcast({text.code}, gl.zeros({shape}, gl.int1, {layout}))[0]", value)
     return text if len(text.axes) == len(shape) else whole(f"tl.broadcast_to({text.code}, {shape})", value)
 
 
@@ -144,7 +160,10 @@ def _tile_op(op: Operation, args: list[Text], strides: Callable[[SSAValue], str]
         case blockwise.ProgramIdOp():
             return "tl.program_id(0)"
         case blockwise.RangeOp():
-            return f"tl.arange(0, {shape[0]})"
+            layout = layout_name(op.result.type)
+            return f"tl.arange(0, {shape[0]}{f', {layout}' if layout else ''})"
+        case blockwise.CumulativeSumOp():
+            return f"tl.cumsum({exact(0).code}, 0)"
         case blockwise.TransposeOp():
             return f"tl.trans({exact(0).code})"
         case blockwise.ReduceOp():

@@ -1,5 +1,7 @@
 """The small functions that emitted code calls. A file gets only those that it uses."""
 
+from .python_text import by_name
+
 _SOURCES = '''
 @triton.jit
 def address(buffer, strides, index):
@@ -40,14 +42,14 @@ def round_to_bf16(x):
 
 
 @triton.jit
-def open_counter(counter):
+def open_counter(counter, found):
     """Starts a count in fresh memory, so that launches share no state and need no memset.
 
-    An open counter has a tag in its upper 54 bits. It reads as a signalling NaN, which no computation leaves behind.
+    An open counter has a tag in its upper 54 bits: two signalling NaNs, which no computation leaves.
     """
     TAG: tl.constexpr = 0x7FA5C3E1_FFB69C00
-    found = tl.load(counter, volatile=True)
-    tl.atomic_cas(counter, tl.where(found >> 10 == TAG >> 10, 0, found), tl.full([], TAG, tl.int64), sem="relaxed")
+    unopened = tl.where(found >> 10 == TAG >> 10, 0, found)
+    tl.atomic_cas(counter, unopened, tl.full([], TAG, tl.int64), sem="relaxed")
 
 
 @triton.jit
@@ -59,24 +61,30 @@ def arrive(counter, count):
     return is_last
 
 
-def describe(view, block):
-    """The copy engine needs 16-byte alignment. Rarely does a tensor lack it; then it is copied."""
-    *outer, inner = view.stride()
-    if inner != 1 or view.data_ptr() % 16 or any(n == 0 or n * view.itemsize % 16 for n in outer):
-        view = torch.empty_like(view, memory_format=torch.contiguous_format).copy_(view)
-    return TensorDescriptor(view, view.shape, view.stride(), block)
+def aligned(x, multiple):
+    """Asynchronous copies need rows that are dense and aligned. A rare tensor that lacks that is copied."""
+    *outer, inner = x.stride()
+    if inner == 1 and x.data_ptr() % 16 == 0 and all(n > 0 and n % multiple == 0 for n in outer):
+        return x
+    return torch.empty_like(x, memory_format=torch.contiguous_format).copy_(x)
+
+
+def describe(x, block):
+    x = aligned(x, 16 // x.itemsize)
+    return TensorDescriptor(x, x.shape, x.stride(), block)
 
 
 def check_argument(name, x, shape, dtype):
     """None in `shape` stands for any extent from 1 to 2**29."""
     fits = x.shape == shape or (
-        x.ndim == len(shape) and all(n == want or (want is None and 0 < n <= 2**29) for n, want in zip(x.shape, shape))
+        x.ndim == len(shape)
+        and all(n == want or (want is None and 0 < n <= 2**29) for n, want in zip(x.shape, shape))
     )
     if not fits or x.dtype != dtype:
         wanted = ", ".join("1..2**29" if n is None else str(n) for n in shape)
-        raise ValueError(f"{name} must be {dtype} of shape [{wanted}], but is {x.dtype} of shape {list(x.shape)}")
+        raise ValueError(
+            f"{name} must be {dtype} of shape [{wanted}], but is {x.dtype} of shape {list(x.shape)}"
+        )
 '''
 
-HELPERS = {
-    source.split("def ")[1].split("(")[0]: source.strip() + "\n" for source in _SOURCES.split("\n\n\n")
-}
+HELPERS = by_name(_SOURCES)

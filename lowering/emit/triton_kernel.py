@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerType, MemRefType
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import Pure
 
-from ...dialects import blockwise
+from ...dialects import blockwise, hopper
 from ...dialects.diagnostics import error_at
 from ...dialects.types import shape_of
 from .python_text import Lines, Names, comment_lines
@@ -23,15 +23,18 @@ _LONGEST_INLINED = 400
 
 def print_kernel(kernel: blockwise.KernelOp, name: str, reserved: Iterable[str]) -> str:
     """A buffer becomes two parameters: the tensor and the tuple of its strides."""
-    return _KernelPrinter(reserved).print(kernel, name)
+    return KernelPrinter(reserved).print(kernel, name)
 
 
-class _KernelPrinter:
+class KernelPrinter:
+    DECORATOR = "@triton.jit"
+
     def __init__(self, reserved: Iterable[str]):
         self.names = Names([*reserved, "grid", "warmup", "num_warps", "num_stages", "launch_pdl"])
         self.lines = Lines()
         self.texts: dict[SSAValue, Text] = {}
         self.strides: dict[SSAValue, str] = {}
+        self.parameters: dict[SSAValue, str] = {}
 
     def print(self, kernel: blockwise.KernelOp, name: str) -> str:
         parameters, extents = [], []
@@ -46,11 +49,10 @@ class _KernelPrinter:
                 extents.append(parameter)
                 parameter += f": {triton_type(argument.type)}"
             parameters.append(parameter)
+            self.parameters[argument] = parameter
         for line in comment_lines(kernel.summary.data if kernel.summary else ""):
             self.lines.add(line)
-        self.lines.add(
-            f"@triton.jit(do_not_specialize={extents})".replace("'", '"') if extents else "@triton.jit"
-        )
+        self.lines.add(self.DECORATOR + f"(do_not_specialize={extents})".replace("'", '"') * bool(extents))
         self.lines.call(f"def {name}", parameters, ":")
         with self.lines.under(self.lines.lines.pop()):
             self._block(kernel.body.block)
@@ -68,7 +70,7 @@ class _KernelPrinter:
                 self._while(op)
             elif isinstance(op, scf.IfOp):
                 self._if(op)
-            elif len(op.results) == 1:
+            elif len(op.results) == 1 and not isinstance(op, hopper.AwaitDotsOp):
                 self._define(op)
             elif not isinstance(op, scf.YieldOp):
                 self._statement(op)
@@ -96,7 +98,7 @@ class _KernelPrinter:
                 "tl.store", [place, args[0].code, *[f"mask={args[-1].code}"] * (op.mask is not None)]
             )
         elif isinstance(op, blockwise.OpenCounterOp):
-            self.lines.add(f"open_counter({args[0].code} + {args[1].within(Binds.PRODUCT)})")
+            self.lines.add(f"open_counter({args[0].code} + {args[1].within(Binds.PRODUCT)}, {args[2].code})")
         elif isinstance(op, blockwise.AwaitInputsOp):
             self.lines.add("tl.extra.cuda.gdc_wait()")
             self.lines.add("tl.extra.cuda.gdc_launch_dependents()")

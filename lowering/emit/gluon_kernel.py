@@ -1,0 +1,146 @@
+"""A kernel with `hopper` ops as Gluon, which is Triton with explicit layouts and shared memory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects import blockwise, hopper
+from ...dialects.types import shape_of
+from .python_text import Lines
+from .triton_expressions import Binds, Text, full, layout_name, layout_of, pointer, triton_type, whole
+from .triton_kernel import KernelPrinter
+
+_CALLS = (
+    *(hopper.RingOp, hopper.BlockBuffersOp, hopper.SlotOp, hopper.ClaimOp, hopper.AwaitFullOp),
+    *(hopper.ReleaseOp, hopper.AwaitTurnOp, hopper.GiveTurnOp, hopper.AwaitTilesOp),
+)
+"""These are calls of the helper of the same name, on their operands."""
+
+
+def specialization_of(kernel: blockwise.KernelOp) -> hopper.SpecializeOp | None:
+    return next((op for op in kernel.body.block.ops if isinstance(op, hopper.SpecializeOp)), None)
+
+
+def register_budget(op: hopper.SpecializeOp) -> tuple[int, int, int]:
+    """Registers per thread: at the launch, for a consumer, and for the producer. A multiprocessor has 512 x 128."""
+    return {1: (128, 216, 40), 2: (168, 232, 40), 3: (128, 160, 32)}[op.consumers.value.data]
+
+
+def print_gluon_kernel(kernel: blockwise.KernelOp, name: str, reserved: Iterable[str]) -> str:
+    printer = _GluonPrinter(reserved, name)
+    entry = printer.print(kernel, name)
+    return re.sub(r"\btl\.(?!extra|PropagateNan)", "gl.", "\n\n".join([*printer.roles, entry]))
+
+
+def layout_constants(kernels: Iterable[blockwise.KernelOp]) -> str:
+    types = [result.type for kernel in kernels for op in kernel.walk() for result in op.results]
+    layouts = {layout_name(type): layout for type in types if (layout := layout_of(type)) is not None}
+    return "".join(
+        f"{name} = gl.constexpr({_layout_text(layouts[name])})\n" for name in sorted(layouts, key=str)
+    )
+
+
+def _layout_text(layout: hopper.Layout) -> str:
+    product = f"gl.NVMMADistributedLayout([3, 0], [4, 1], [16, {layout.columns}, 16])"
+    across = min(layout.columns // 8, 32)
+    text = {
+        "product": product,
+        "factor": f"gl.DotOperandLayout(0, {product}, 2)",
+        "runs": f"gl.DotOperandLayout(0, {product}, {min(layout.columns // 4, 8)})",
+        "lines": f"gl.BlockedLayout([1, 8], [{32 // across}, {across}], [4, 1], [1, 0])",
+    }[layout.kind]
+    return text if layout.sliced is None else f"gl.SliceLayout({layout.sliced}, {text})"
+
+
+class _GluonPrinter(KernelPrinter):
+    DECORATOR = "@gluon.jit"
+
+    def __init__(self, reserved: Iterable[str], name: str):
+        super().__init__(reserved)
+        self.kernel_name = name
+        self.roles: list[str] = []
+        """The function of each kind of warp."""
+
+    def _expression(self, op: Operation) -> Text:
+        result, args = op.results[0], [self.texts[operand] for operand in op.operands]
+        layout = layout_name(result.type)
+        if isinstance(op, _CALLS):
+            return Text(self._call(op))
+        if isinstance(op, hopper.TileBufferOp):
+            contents = op.result.type.contents
+            return Text(f"tile_buffer({list(contents.get_shape())}, {triton_type(contents.element_type)})")
+        if isinstance(op, hopper.ReadOp):
+            return whole(f"{args[0].code}.load({layout})", result)
+        if isinstance(op, hopper.RelayoutOp):
+            return whole(f"gl.convert_layout({full(args[0], op.input).code}, {layout})", result)
+        if isinstance(op, hopper.StartDotOp):
+            rhs = args[1].within(Binds.ATOM) + ".permute((1, 0))" * (op.transposed is not None)
+            if op.addend is None:
+                addend = (
+                    f"gl.zeros({list(op.result.type.tile.get_shape())}, gl.float32, {layout}), use_acc=False"
+                )
+            else:
+                addend = full(args[2], op.addend).code
+            return Text(f"hopper.warpgroup_mma({full(args[0], op.lhs).code}, {rhs}, {addend}, is_async=True)")
+        return super()._expression(op)
+
+    def _call(self, op: Operation) -> str:
+        return f"{op.name.removeprefix('hopper.')}({', '.join(self.texts[x].code for x in op.operands)})"
+
+    def _statement(self, op: Operation) -> None:
+        codes = [self.texts[operand].code for operand in op.operands]
+        if isinstance(op, _CALLS):
+            self.lines.add(self._call(op))
+        elif isinstance(op, hopper.FetchBlockOp):
+            self.lines.call("fetch_block", [*codes[:4], f"[{', '.join(codes[4:])}]"])
+        elif isinstance(op, hopper.FetchTileOp):
+            index = [self.texts[position] for position in op.indices]
+            tile = max(op.indices, key=lambda position: len(shape_of(position)))
+            place = pointer(codes[1], self.strides[op.buffer], index, tile)
+            self.lines.call("fetch_tile", [codes[0], place, *codes[2 + len(index) :]])
+        elif isinstance(op, hopper.AwaitDotsOp):
+            names = ", ".join("_" if tile.first_use is None else self._name(tile) for tile in op.tiles)
+            self.lines.add(
+                f"{names} = hopper.warpgroup_mma_wait({op.running.value.data}, deps=[{', '.join(codes)}])"
+            )
+        elif isinstance(op, hopper.SpecializeOp):
+            self._specialize(op)
+        else:
+            super()._statement(op)
+
+    def _specialize(self, op: hopper.SpecializeOp) -> None:
+        count, (_, consumer_registers, producer_registers) = op.consumers.value.data, register_budget(op)
+        consume, consumer_inputs = self._role("consumer", op.consumer.block, op)
+        produce, producer_inputs = self._role("producer", op.producer.block, op)
+        roles = [f"({consume}, ({consumer_inputs}, gl.to_tensor({number})))" for number in range(count)]
+        with self.lines.under("gl.warp_specialize("):
+            with self.lines.under("["):
+                for role in (*roles, f"({produce}, ({producer_inputs}))"):
+                    self.lines.add(f"{role},")
+            self.lines.add("],")
+            self.lines.add(f"worker_num_warps={[4] * (count - 1) + [1]},")
+            self.lines.add(f"worker_num_regs={[consumer_registers] * (count - 1) + [producer_registers]},")
+        self.lines.add(")")
+
+    def _role(self, role: str, block: Block, parent: Operation) -> tuple[str, str]:
+        """Prints a region as a function of the values that it takes from outside. Gives its name and those."""
+        used = dict.fromkeys(x for op in block.walk() for x in op.operands)
+        outside = [
+            x for x in used if not parent.is_ancestor(x.owner) and not isinstance(x.owner, arith.ConstantOp)
+        ]
+        parameters = [self.parameters.get(x, self.texts[x].code) for x in outside]
+        parameters = [re.sub(r": tl\.int\d+", "", parameter) for parameter in parameters]
+        name, outer_lines, self.lines = self.names.fresh(f"{self.kernel_name}_{role}"), self.lines, Lines()
+        with self.names.scope():
+            self.lines.add(self.DECORATOR)
+            self.lines.call(f"def {name}", [*parameters, *map(self._name, block.args)], ":")
+            with self.lines.under(self.lines.lines.pop()):
+                self._block(block)
+        self.roles.append(str(self.lines))
+        self.lines = outer_lines
+        return name, ", ".join(parameters).replace(": tl.constexpr", "")

@@ -1,0 +1,106 @@
+"""The streaming schedule: a program takes one tile of rows, and loops over the keys that they can see."""
+
+from __future__ import annotations
+
+from ..analysis.algebra import maximum, minimum
+from ..analysis.expr import TRUE, Expr
+from ..analysis.layout import delinearize
+from ..analysis.tracer import access_of
+from ..dialects.rock_schedule import Schedule
+from .kernel import K, Kernel, V
+from .problem import SHORT, Problem
+from .rows import Rows
+from .score_tiles import ScoreTiles
+from .softmax import empty_statistics, softmax_step, zeros
+from .targets import Target
+from .tile_tests import sweep_visible_runs
+from .tiles import KEYS, Axis, State
+
+_VECTOR = 16
+"""A load along the keys is wide only if it starts at a multiple of this."""
+
+
+class StreamingKernel(Kernel):
+    def __init__(self, problem: Problem, schedule: Schedule, target: Target):
+        super().__init__(problem, schedule, target)
+        self.keys = Axis(KEYS, schedule.keys)
+        accesses = [problem.k, problem.v, *map(access_of, problem.extra_loads)]
+        self._loads_along_keys = any(x.index[-1].uses(problem.key) for x in accesses if x.index)
+        self.build()
+
+    def build(self) -> None:
+        self.programs = self.problem.groups * self.row_tiles
+        rows, _ = self.rows_of(self.b.program_id(self.programs))
+        tiles = ScoreTiles(rows, self.problem.likely, self.target)
+        q = self.load_queries(rows)
+        self.finish_checked(rows, q, self.sweep(tiles, q, self.origin(tiles.first), tiles.last))
+
+    def rows_of(self, number: Expr) -> tuple[Rows, Expr]:
+        """The rows of a tile by its number in the launch order, and its number in the result's order."""
+        b, groups = self.b, self.problem.groups
+        section, turn, neighbour = delinearize(
+            number, (groups // self.together, self.row_tiles, self.together)
+        )
+        group = b.let("group", section * self.together + neighbour, hi=groups.hi - 1)
+        # Under a causal mask the last rows have the most keys, so they start first.
+        tile = b.let("tile", self.row_tiles - 1 - turn, lo=0)
+        return Rows(
+            b, self.problem, group, tile * self.schedule.rows, self.schedule.rows
+        ), group * self.row_tiles + tile
+
+    def origin(self, first: Expr) -> Expr:
+        """Tiles start at the edge of the window, so that none is spent on keys before it."""
+        return first // _VECTOR * _VECTOR if self._loads_along_keys else first
+
+    def finish_checked(self, rows: Rows, q: Expr, state: State) -> None:
+        """If some row's scores are so low that the skipped finite fills matter, all keys are swept after all."""
+        b, problem = self.b, self.problem
+
+        def again() -> State:
+            tiles = ScoreTiles(rows, problem.exact, self.target)
+            return self.sweep(tiles, q, self.origin(tiles.first), tiles.last)
+
+        if problem.likely is not problem.exact:
+            fills_count = b.let(
+                "fills_count", b.reduce("max", state["peak"] <= problem.fill_ceiling, rows.axis)
+            )
+            state = b.branch(fills_count, again, lambda: state, state)
+        self.finish(rows, state)
+
+    def sweep(self, tiles: ScoreTiles, q: Expr, start: Expr, end: Expr) -> State:
+        """The softmax state over the key tiles in `start .. end`."""
+        b, rows, size = self.b, tiles.rows, self.keys.size
+        state = empty_statistics(b, rows.axis) if self.problem.op.has_softmax else {}
+        state["acc"] = zeros(b, rows.axis, self.channels)
+
+        def step(tile: Expr, state: State) -> State:
+            return self._step(tiles, q, tile, tiles.on_edge(tile, self.keys), state)
+
+        def sweep_run(start: Expr, end: Expr, clear_start: Expr, clear_end: Expr, state: State) -> State:
+            lo = b.let("unmasked_start", maximum(clear_start, tiles.inner_first))
+            hi = b.let("unmasked_end", minimum(clear_end, tiles.inner_last))
+            return b.loop(
+                "tile_start",
+                start,
+                end,
+                size,
+                state,
+                lambda n, x: self._step(tiles, q, n, (n < lo) | (n + size > hi), x),
+            )
+
+        if tiles.range.rest is TRUE or self.problem.length.hi <= SHORT:
+            state = b.loop("tile_start", start, end, size, state, step)
+        else:
+            state = sweep_visible_runs(rows, tiles.range.rest, self.keys, start, end, state, sweep_run)
+        return tiles.exponent.natural(state) if self.problem.op.has_softmax else state
+
+    def _step(self, tiles: ScoreTiles, q: Expr, start: Expr, on_edge: Expr, state: State) -> State:
+        b, keys = self.b, tiles.keys(start, self.keys)
+        # V must not even be read outside the live keys: a weight of 0 does not cancel a NaN.
+        live = b.let("live", (keys < tiles.last) & (keys >= tiles.first if self._loads_along_keys else TRUE))
+        k = self.load_keys(K, tiles.rows, start, keys, live)
+        weights, acc = tiles.masked(b.let("qk", self.dot(q, k, K)), start, keys, on_edge), state["acc"]
+        if self.problem.op.has_softmax:
+            (weights,), fade, state = softmax_step(b, state, [weights], tiles.exponent)
+            acc *= fade
+        return state | {"acc": self.dot(weights, self.load_keys(V, tiles.rows, start, keys, live), V, acc)}

@@ -1,0 +1,434 @@
+"""The warp-specialised Hopper schedule.
+
+Each multiprocessor runs one program, which works through many tiles of rows. One warp feeds K and V through
+the copy engine. Warpgroups of 64 rows take turns on the matrix units: while one starts `Q x K` for a tile
+of keys and `weights x V` for the tile before, the other computes a softmax. That overlap carries on from one
+tile of rows to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.dialects.builtin import IntegerAttr, TensorType, UnitAttr, f32, i32
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from ..analysis.algebra import ceildiv, equal, maximum, minimum, select, substitute
+from ..analysis.expr import ONE, TRUE, ZERO, Expr, Operand, const
+from ..analysis.integers import never_falls
+from ..analysis.layout import Access, delinearize
+from ..dialects import blockwise, hopper
+from ..dialects.hopper import WARPGROUP_ROWS, Layout
+from ..dialects.rock_schedule import Schedule
+from ..dialects.types import element_of
+from .descriptors import key_value_views, query_alignment
+from .kernel import K, Kernel, V
+from .problem import Problem, bytes_of
+from .rows import Rows
+from .score_tiles import ScoreTiles
+from .softmax import softmax_step, zeros
+from .targets import Target
+from .tile_sizes import pieces
+from .tiles import HEAD, KEYS, ROWS, Axis, State, axes_of, tile_type
+
+MAX_HEAD_SIZE = 256
+FENCE = True
+
+
+def fits_hopper(problem: Problem, target: Target) -> bool:
+    """The producer is a single warp, so it must get a tile's key range without looking at each row."""
+    bounds = problem.exact.keys.start, problem.exact.keys.end
+    return (
+        target.capability == 90
+        and problem.op.has_softmax
+        and bytes_of(problem.k.value) == bytes_of(problem.v.value) == 2
+        and max(problem.head_size, problem.value_size) <= MAX_HEAD_SIZE
+        and all(not bound.uses(problem.member) and never_falls(bound, problem.query) for bound in bounds)
+        and key_value_views(problem) is not None
+        and query_alignment(problem) is not None
+    )
+
+
+def queries_in_registers(problem: Problem, schedule: Schedule) -> bool:
+    """That saves shared memory's bandwidth, where the sums, scores and weights leave room."""
+    depth, channels = (sum(size for _, size in pieces(n)) for n in (problem.head_size, problem.value_size))
+    return channels // 2 + schedule.keys * 3 // 4 + depth // 4 <= (192 if schedule.consumers < 3 else 112)
+
+
+@dataclass(frozen=True)
+class _Work:
+    """A tile of rows, and its `count` tiles of keys. They are taken from `top` downwards."""
+
+    group: Expr
+    first_row: Expr
+    top: Expr
+    count: Expr
+
+
+class WarpSpecializedKernel(Kernel):
+    def __init__(self, problem: Problem, schedule: Schedule, target: Target):
+        super().__init__(problem, replace(schedule, descriptors=1), target)
+        b = self.b
+        self.tiles = problem.groups * self.row_tiles
+        self.programs = minimum(self.tiles, schedule.wave)
+        self.pieces = pieces(problem.head_size), pieces(problem.value_size)
+        self.keys = Axis(KEYS, schedule.keys, Layout("product", schedule.keys))
+        self.rows = Axis(ROWS, WARPGROUP_ROWS, self.keys.layout)
+        self.in_registers = queries_in_registers(problem, schedule)
+
+        multiple = IntegerAttr(query_alignment(problem) or 0, 64)
+        aligned = blockwise.AlignOp.create(
+            operands=[problem.q.value], properties={"multiple": multiple}, result_types=[problem.q.value.type]
+        )
+        self.q = Access(self.host.insert(aligned), problem.q.index)
+        b.argument(self.q.value, "q_aligned")
+        self.rings = [
+            self._make(hopper.RingOp, hopper.RingType(), f"{x}_ring", schedule.stages, schedule.consumers)
+            for x in "kv"
+        ]
+        self.buffers = [
+            [self._block_buffers(which, width) for _, width in self.pieces[which]] for which in (K, V)
+        ]
+
+        producer, consumer = Block(), Block(arg_types=[i32])
+        with b.inside(producer):
+            self._produce()
+        with b.inside(consumer):
+            self._consume(b.bind(consumer.args[0], (), "consumer", bounds=(0, schedule.consumers - 1)))
+        properties = {"consumers": IntegerAttr(schedule.consumers, i32)}
+        b.builder.insert(
+            hopper.SpecializeOp.create(properties=properties, regions=[Region(consumer), Region(producer)])
+        )
+
+    # The order of the work, which producer and consumers each work out for themselves
+
+    def _turns(self) -> Expr:
+        self.program = self.b.program_id(self.programs)
+        whole = self.tiles // self.programs
+        return self.b.let("turns", whole + select(self._seat(whole) < self.tiles % self.programs, 1, 0), lo=1)
+
+    def _seat(self, turn: Expr) -> Expr:
+        """Tiles are dealt back and forth, which evens out a steady fall or rise in their cost."""
+        return select(equal(turn % 2, 0), self.program, self.programs - 1 - self.program)
+
+    def _work(self, turn: Expr) -> _Work:
+        b, problem, size = self.b, self.problem, self.keys.size
+        number = b.let("number", turn * self.programs + self._seat(turn), lo=0, hi=self.tiles.hi - 1)
+        sections = problem.groups // self.together
+        section, place, neighbour = delinearize(number, (sections, self.row_tiles, self.together))
+        group = b.let("group", section * self.together + neighbour, hi=problem.groups.hi - 1)
+        # Sections alternate in direction, so the cost never jumps. The last one ends with its cheapest tiles.
+        tile = select(equal((sections - 1 - section) % 2, 0), self.row_tiles - 1 - place, place)
+        first_row = b.let("tile", tile, lo=0, hi=self.row_tiles.hi - 1) * self.schedule.rows
+        last_row = minimum(first_row + self.schedule.rows, problem.rows) - 1
+        first, last = (
+            b.let(name, substitute(bound, {problem.group: group, problem.query: row // problem.members}))
+            for name, bound, row in (
+                ("tile_first", problem.exact.keys.start, first_row),
+                ("tile_last", problem.exact.keys.end, last_row),
+            )
+        )
+        count = b.let("key_tiles", maximum(ceildiv(maximum(last - first, 0), size), 1))
+        # Where there may be garbage past the last key, the tiles end exactly there.
+        assert self.views is not None
+        return _Work(
+            group,
+            first_row,
+            b.let("top", first + (count - 1) * size if self.views[V].is_all_in_use else last - size),
+            count,
+        )
+
+    def _tile_start(self, work: _Work, back: Expr) -> Expr:
+        assert self.views is not None
+        lowest = 0 if self.views[V].is_all_in_use else -self.keys.size
+        return self.b.let("tile_start", work.top - back * self.keys.size, lo=lowest)
+
+    # The producer
+
+    def _block_buffers(self, which: int, width: int) -> SSAValue:
+        descriptor = self.descriptor(which, self.keys.size, width).value
+        contents = TensorType(
+            element_of((self.problem.k, self.problem.v)[which].value),
+            [self.schedule.stages, self.keys.size, width],
+        )
+        return self._make(
+            hopper.BlockBuffersOp,
+            hopper.SharedType(contents),
+            f"{'kv'[which]}_buffers",
+            self.b.arguments[descriptor],
+            self.schedule.stages,
+        )
+
+    def _produce(self) -> None:
+        b = self.b
+
+        def tile(turn: Expr, state: State) -> State:
+            work = self._work(turn)
+
+            def block(back: Expr, state: State) -> State:
+                start = self._tile_start(work, back)
+                for which in (K, V):
+                    self._fetch(which, state["step"], work.group, start)
+                return {"step": self._next(state["step"])}
+
+            return b.loop("back", ZERO, work.count, 1, state, block)
+
+        b.loop("turn", ZERO, self._turns(), 1, {"step": ZERO}, tile)
+
+    def _fetch(self, which: int, step: Expr, group: Expr, start: Expr) -> None:
+        ring, size = self.rings[which], self.keys.size
+        self._do(hopper.ClaimOp, ring, step, 2 * size * sum(width for _, width in self.pieces[which]))
+        for (offset, width), buffers in zip(self.pieces[which], self.buffers[which], strict=True):
+            descriptor = self.descriptor(which, size, width)
+            outer = [substitute(x, {self.problem.group: group}) for x in descriptor.coordinates]
+            self._do(
+                hopper.FetchBlockOp,
+                ring,
+                step,
+                buffers,
+                self.b.arguments[descriptor.value],
+                *outer,
+                start,
+                offset,
+            )
+
+    # The consumers
+
+    def _consume(self, consumer: Expr) -> None:
+        b, self.consumer = self.b, consumer
+        type = element_of(self.q.value)
+        self.q_buffers = [
+            self._make(
+                hopper.TileBufferOp, hopper.SharedType(TensorType(type, [WARPGROUP_ROWS, width])), "q_buffer"
+            )
+            for _, width in self.pieces[K]
+        ]
+        self.turns = self._turns()
+        if self.schedule.consumers > 1:
+            b.branch(equal(consumer, self.schedule.consumers - 1), self._give_turn)
+        self._fetch_queries(ZERO)
+
+        work, q = self._work(ZERO), self._take_queries(ZERO)
+        self._await_turn()
+        pending = self._start_scores(q, ZERO)
+        self._give_turn()
+        weights, _, state = self._softmax(self._score_tiles(work), work.top, pending, 0, ZERO, None)
+        state |= q | {"weights": self._as_factor(weights), "step": ZERO}
+        b.loop("turn", ZERO, self.turns, 1, state, self._tile_of_rows)
+
+    def _tile_of_rows(self, turn: Expr, state: State) -> State:
+        """`state` already holds the weights of the tile's first keys."""
+        b, work = self.b, self._work(turn)
+        tiles = self._score_tiles(work)
+        q = {name: state[name] for name in state if name.startswith("q_")}
+        inner = {name: state[name] for name in ("peak", "total", "weights", "step")}
+        for name, (_, width) in zip(("acc", "acc_rest"), self.pieces[V], strict=False):
+            inner[name] = zeros(b, self.rows, Axis(HEAD, width, Layout("product", width)))
+
+        def step(back: Expr, state: State) -> State:
+            start = self._tile_start(work, back)
+            weights, fade, statistics, sums = self._overlapped(q, tiles, start, state, state)
+            faded = {name: acc * fade for name, acc in sums.items()}
+            return statistics | faded | {"weights": weights, "step": self._next(state["step"])}
+
+        inner = b.loop("back", ONE, work.count, 1, inner, step)
+
+        def finish(sums: State) -> None:
+            offsets = [offset for offset, _ in self.pieces[V]]
+            self.finish(
+                tiles.rows, tiles.exponent.natural(inner), list(zip(offsets, sums.values(), strict=True))
+            )
+
+        def go_on() -> State:
+            following = b.let("next_turn", turn + 1)
+            if not self.in_registers:
+                self._fetch_queries(following)
+            work, q = self._work(following), self._take_queries(following)
+            weights, _, statistics, sums = self._overlapped(q, self._score_tiles(work), work.top, inner, None)
+            finish(sums)
+            return statistics | q | {"weights": weights, "step": self._next(inner["step"])}
+
+        def end() -> State:
+            finish(self._await_sums(self._start_sums(inner), inner))
+            return q | inner
+
+        return b.branch(turn + 1 < self.turns, go_on, end, like=state)
+
+    def _overlapped(
+        self, q: State, tiles: ScoreTiles, start: Expr, state: State, statistics: State | None
+    ) -> tuple[Expr, Expr, State, State]:
+        """One step: the softmax of the keys at `start` runs beside the product of the last weights with V."""
+        step = self._next(state["step"])
+        self._await_turn()
+        scores = self._start_scores(q, step)
+        sums = self._start_sums(state)
+        self._give_turn()
+        weights, fade, statistics = self._softmax(tiles, start, scores, len(sums), step, statistics)
+        if FENCE:
+            self._do(hopper.AwaitFullOp, self.rings[V], state["step"])
+        finished = self._await_sums(sums, state)
+        return self._as_factor(weights), fade, statistics, finished
+
+    def _score_tiles(self, work: _Work) -> ScoreTiles:
+        return ScoreTiles(self._rows(work, self.keys.layout), self.problem.exact, self.target)
+
+    def _rows(self, work: _Work, layout: Layout | None) -> Rows:
+        first = work.first_row + self.consumer * WARPGROUP_ROWS
+        return Rows(self.b, self.problem, work.group, first, WARPGROUP_ROWS, layout)
+
+    def _fetch_queries(self, turn: Expr) -> State:
+        b, problem = self.b, self.problem
+        rows = self._rows(self._work(turn), Layout("lines", self.pieces[K][0][1]))
+        for (offset, width), buffer in zip(self.pieces[K], self.q_buffers, strict=True):
+            axis = Axis(HEAD, width, Layout("lines", width))
+            lanes = b.lanes(axis) + offset
+            place = b.address(
+                self.q.at(rows.bindings | {problem.depth: lanes}),
+                (rows.axis, axis),
+                lanes < problem.head_size,
+            )
+            b.builder.insert(hopper.FetchTileOp.build(operands=[buffer, *place]))
+        return {}
+
+    def _take_queries(self, turn: Expr) -> State:
+        """Once they are in registers, their buffer is free for the next ones."""
+        b, q = self.b, {}
+        self._do(hopper.AwaitTilesOp)
+        if self.in_registers:
+            for name, (_, width), buffer in zip(
+                ("q_tile", "q_rest"), self.pieces[K], self.q_buffers, strict=False
+            ):
+                axes = self.rows, Axis(HEAD, width, Layout("factor", self.keys.size))
+                q[name] = b.bind(
+                    self._make(hopper.ReadOp, tile_type(element_of(self.q.value), axes), name, buffer), axes
+                )
+            b.branch(turn + 1 < self.turns, lambda: self._fetch_queries(turn + 1))
+        return q
+
+    def _start_scores(self, q: State, step: Expr) -> SSAValue:
+        self._do(hopper.AwaitFullOp, self.rings[K], step)
+        factors = [self.b.values[x] for x in q.values()] or self.q_buffers
+        pending = None
+        for factor, buffers in zip(factors, self.buffers[K], strict=True):
+            pending = self._start_dot(factor, self._slot(buffers, step), pending, self.keys, "pending_qk")
+        assert pending is not None
+        return pending
+
+    def _start_sums(self, state: State) -> list[SSAValue]:
+        b, type, pending = self.b, element_of(self.problem.v.value), []
+        self._do(hopper.AwaitFullOp, self.rings[V], state["step"])
+        for name, buffers in zip(_sum_names(state), self.buffers[V], strict=True):
+            channels = axes_of(state[name])[1]
+            weights = b.relayout(state["weights"], type, self._factor_axes(channels.size))
+            slot = self._slot(buffers, state["step"])
+            pending.append(
+                self._start_dot(b.values[weights], slot, b.value(state[name]), channels, f"pending_{name}")
+            )
+        return pending
+
+    def _softmax(
+        self,
+        tiles: ScoreTiles,
+        start: Expr,
+        pending: SSAValue,
+        running: int,
+        step: Expr,
+        statistics: State | None,
+    ) -> tuple[Expr, Expr, State]:
+        b = self.b
+        raw = b.bind(self._await(running, [pending])[0], (self.rows, self.keys), "qk")
+        self._do(hopper.ReleaseOp, self.rings[K], step)
+        scores = tiles.masked(raw, start, tiles.keys(start, self.keys), tiles.on_edge(start, self.keys))
+        (weights,), fade, statistics = softmax_step(b, statistics, [scores], tiles.exponent)
+        return weights, fade, statistics | {"total": b.let("new_total", statistics["total"])}
+
+    def _await_sums(self, pending: list[SSAValue], state: State) -> State:
+        *sums, _ = self._await(0, [*pending, self.b.values[state["weights"]]])
+        self._do(hopper.ReleaseOp, self.rings[V], state["step"])
+        return {
+            name: self.b.bind(x, axes_of(state[name]), f"new_{name}")
+            for name, x in zip(_sum_names(state), sums, strict=True)
+        }
+
+    def _factor_axes(self, columns: int) -> tuple[Axis, Axis]:
+        return self.rows, Axis(KEYS, self.keys.size, Layout("factor", columns))
+
+    def _as_factor(self, weights: Expr) -> Expr:
+        return self.b.relayout(
+            weights,
+            element_of(self.problem.v.value),
+            self._factor_axes(self.pieces[V][0][1]),
+            "narrow_weights",
+        )
+
+    def arrange_output(self, out: Expr) -> Expr:
+        width = axes_of(out)[1].size
+        return self.b.relayout(
+            out, element_of(self.out.value), (self.rows, Axis(HEAD, width, Layout("runs", width)))
+        )
+
+    def _await_turn(self) -> None:
+        if self.schedule.consumers > 1:
+            self._do(hopper.AwaitTurnOp, self.consumer)
+
+    def _give_turn(self) -> State:
+        if self.schedule.consumers > 1:
+            self._do(hopper.GiveTurnOp, (self.consumer + 1) % self.schedule.consumers)
+        return {}
+
+    # Ops
+
+    def _next(self, step: Expr) -> Expr:
+        """Steps count round two laps of a ring: the lap tells a barrier's phases apart."""
+        laps = 2 * self.schedule.stages
+        return self.b.let("next_step", (self.b.let("step", step, lo=0, hi=laps - 1) + 1) % laps)
+
+    def _operands(self, operands: Sequence[SSAValue | Operand]) -> list[SSAValue]:
+        return [
+            x if isinstance(x, SSAValue) else self.b.value(x if isinstance(x, Expr) else const(x), i32)
+            for x in operands
+        ]
+
+    def _do(self, kind: type[Operation], *operands: SSAValue | Operand) -> None:
+        self.b.builder.insert(kind.create(operands=self._operands(operands)))
+
+    def _make(
+        self, kind: type[Operation], type: Attribute, name: str | None, *operands: SSAValue | Operand
+    ) -> SSAValue:
+        value = self.b.insert(kind.create(operands=self._operands(operands), result_types=[type]))
+        value.name_hint = name
+        return value
+
+    def _slot(self, buffers: SSAValue, step: Expr) -> SSAValue:
+        assert isinstance(buffers.type, hopper.SharedType)
+        contents = buffers.type.contents
+        return self._make(
+            hopper.SlotOp,
+            hopper.SharedType(TensorType(contents.element_type, contents.get_shape()[1:])),
+            None,
+            buffers,
+            step,
+        )
+
+    def _start_dot(
+        self, lhs: SSAValue, rhs: SSAValue, addend: SSAValue | None, columns: Axis, name: str
+    ) -> SSAValue:
+        dot = hopper.StartDotOp.build(
+            operands=[lhs, rhs, addend],
+            properties={"transposed": UnitAttr() if columns is self.keys else None},
+            result_types=[hopper.PendingType(tile_type(f32, (self.rows, columns)))],
+        )
+        dot.result.name_hint = name
+        return self.b.insert(dot)
+
+    def _await(self, running: int, values: list[SSAValue]) -> Sequence[SSAValue]:
+        types = [x.type.tile if isinstance(x.type, hopper.PendingType) else x.type for x in values]
+        wait = hopper.AwaitDotsOp.create(
+            operands=values, properties={"running": IntegerAttr(running, i32)}, result_types=types
+        )
+        return self.b.builder.insert(wait).results
+
+
+def _sum_names(state: State) -> list[str]:
+    return [name for name in state if name.startswith("acc")]

@@ -1,0 +1,59 @@
+"""Compiles an emitted file for a GPU that is not there."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from unittest import mock
+
+import torch
+import triton
+from attnc.dialects.functions import entry_function
+from attnc.dialects.types import element_of, shape_of
+from attnc.lowering.emit.module import kernel_names, print_module
+from attnc.lowering.emit.torch_calls import torch_dtype
+from attnc.runtime.cache import load_source
+from triton.backends.compiler import GPUTarget
+
+
+@dataclass
+class Binary:
+    shared: int
+    registers: int
+    spilled_bytes: int
+    sass: str
+
+
+def compile_offline(module, capability, extent=4096):
+    """The binaries of a lowered module. `extent` stands for each `?`."""
+    loaded, compiled = load_source(print_module(module)), []
+
+    class Recorder:
+        def __init__(self, kernel):
+            self.kernel = kernel
+
+        def __getitem__(self, grid):
+            return lambda *args, **options: compiled.append(self.kernel.warmup(*args, grid=grid, **options))
+
+    for name, _ in kernel_names(module).values():
+        setattr(loaded, name, Recorder(getattr(loaded, name)))
+    arguments = [
+        torch.empty([n if n >= 0 else extent for n in shape_of(x)], dtype=eval(torch_dtype(element_of(x))), device="meta")
+        for x in entry_function(module).body.block.args
+    ]
+    driver = mock.Mock()
+    driver.get_current_target.return_value = GPUTarget("cuda", capability, 32)
+    driver.get_current_device.return_value = driver.get_current_stream.return_value = 0
+    with mock.patch.object(triton.runtime.driver, "_active", driver):
+        loaded.main(*arguments)
+    return [_inspect(kernel) for kernel in compiled]
+
+
+def _inspect(kernel):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+        sass = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", file.name], text=True)
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    return Binary(kernel.metadata.shared, registers, stack, sass)
