@@ -3,7 +3,6 @@
 Each function is an entrant, as entrants.py describes.
 """
 
-# pyright: reportMissingImports=false
 from __future__ import annotations
 
 from collections.abc import Callable

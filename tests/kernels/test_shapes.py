@@ -1,16 +1,14 @@
 """Lengths, head sizes, head counts and element types."""
 
-from pathlib import Path
-
 import attnc
 import pytest
 import torch
 from support.attention import Attention
+from support.examples import EXAMPLES
 from support.formulas import cache, causal, noise, positions, shifted
 from support.memory import call_guarded
 from support.oracle import attend
 
-DYNAMIC_GRAPH = Path(__file__).parents[2] / "examples" / "dynamic_length.mlir"
 EDGES = (1, 31, 33, 63, 65, 127, 129)
 DTYPES = [pytest.param(getattr(torch, name), id=name) for name in ("float16", "bfloat16", "float32")]
 
@@ -79,7 +77,7 @@ def test_more_than_65535_heads_in_all(batch, heads, device):
 
 
 def test_one_graph_serves_every_length(device):
-    compiled = attnc.compile(DYNAMIC_GRAPH)
+    compiled = attnc.compile(EXAMPLES / "dynamic_length.mlir")
     assert compiled.kernels == 1
     for length in (1, 77, 400):
         q, k, v = noise(3, 4, length, 64).to(device)
