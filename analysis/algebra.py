@@ -112,7 +112,7 @@ def convert(x: Expr, type: Attribute) -> Expr | None:
         return select(x, const(1, kind), const(0, kind))
     if x.op == "select":
         condition, a, b = x.args
-        if _choices(x) or (kind.is_float and (a.is_const or b.is_const)):
+        if _choices(x) or (kind is Kind.F32 and (a.is_const or b.is_const)):
             a, b = (convert(branch, type) for branch in (a, b))
             return None if a is None or b is None else select(condition, a, b)
     if kind.is_float:

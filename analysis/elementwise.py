@@ -102,7 +102,7 @@ _NAMES: dict[str, str] = {
     "arith.select": "select",
     "rock.convert": "same",
     "tosa.cast": "same",
-    "tosa.clamp": "same",
+    "tosa.clamp": "max",
     "tosa.negate": "neg",
     "tosa.intdiv": "truncdiv",
     "tosa.minimum": "min",
@@ -158,7 +158,7 @@ def meaning(op: Operation, args: Sequence[Expr]) -> Expr | None:
     if isinstance(type, IndexType) and result.kind is Kind.INT:
         return result
     # TOSA leaves signed overflow in these undefined, and a bound such as P - 3 must not wrap around.
-    if name in ("add", "sub", "neg", "abs") and type in (i32, i64):
+    if name in ("add", "sub", "neg", "abs", "min", "max", "select") and type in (i32, i64):
         return result
     return convert(result, type)
 

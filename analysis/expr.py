@@ -51,7 +51,10 @@ _serials = itertools.count(1)
 class Expr:
     """`op(*args)`. `data` is what else the op needs; `lo` and `hi` bound an integer."""
 
-    __slots__ = ("__weakref__", "args", "data", "derived", "hi", "kind", "leaves", "lo", "op", "serial")
+    __slots__ = (
+        *("op", "kind", "args", "data", "lo", "hi"),
+        *("serial", "leaves", "size", "depth", "derived", "__weakref__"),
+    )
 
     def __init__(
         self, op: str, kind: Kind, args: tuple[Expr, ...] = (), data: Any = None, lo: int = 0, hi: int = 0
@@ -60,6 +63,10 @@ class Expr:
         # Creation order sorts the operands of commutative ops, so equal input prints equal output.
         self.serial = 0 if op == "const" else next(_serials)
         self.leaves: frozenset[Expr] = frozenset().union(*(arg.leaves for arg in args))
+        # As a tree, in which a load is a leaf. These bound the work of any recursion over the expression.
+        inner = () if op == "load" else args
+        self.size: int = 1 + sum(arg.size for arg in inner)
+        self.depth: int = 1 + max((arg.depth for arg in inner), default=0)
         self.derived: dict[Hashable, Expr] = {}
 
     @property

@@ -30,7 +30,7 @@ def static_factor(x: Expr) -> int:
 
 def from_terms(terms: Terms) -> Expr:
     terms = {term: count for term, count in terms.items() if count}
-    if (rejoined := _rejoin_digits(terms)) is not None:
+    if len(terms) > 1 and (rejoined := _rejoin_digits(terms)) is not None:
         return rejoined
     if terms.keys() <= {ONE}:
         return const(terms.get(ONE, 0))
@@ -51,7 +51,7 @@ def _rejoin_digits(terms: Terms) -> Expr | None:
             moduli = [f.args[1] for t in terms for f in _factors(t) if f.op == "mod" and f is not digit]
             for outer in (None, *moduli):
                 quotient = floordiv(x, modulus) if outer is None else mod(floordiv(x, modulus), outer)
-                upper = terms_of(multiply(multiply(weight, modulus), quotient))
+                upper = _multiplied(_multiplied(terms_of(weight), terms_of(modulus)), terms_of(quotient))
                 if upper and term not in upper and all(terms.get(t) == c for t, c in upper.items()):
                     rest = from_terms({t: c for t, c in terms.items() if t is not term and t not in upper})
                     whole = x if outer is None else mod(x, multiply(modulus, outer))
@@ -93,12 +93,16 @@ def multiply(a: Expr, b: Expr) -> Expr:
     left, right = terms_of(a), terms_of(b)
     if len(left) * len(right) > 16 and not (a.is_const or b.is_const):
         return _product([a, b])  # multiplying out repeated squares would never end
+    return from_terms(_multiplied(left, right))
+
+
+def _multiplied(left: Terms, right: Terms) -> Terms:
     terms: defaultdict[Expr, int] = defaultdict(int)
     for x, x_count in left.items():
         for y, y_count in right.items():
             factors = _factors(x) + _factors(y)
             terms[_product(factors if len(factors) <= 8 else (x, y))] += x_count * y_count
-    return from_terms(terms)
+    return {term: count for term, count in terms.items() if count}
 
 
 def split(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:

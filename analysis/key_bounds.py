@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from .algebra import all_of, conjuncts, maximum, minimum, select
 from .expr import ONE, TRUE, ZERO, Expr
 from .integers import saturate, terms_of
+from .limits import MAX_BOUND_SIZE
 from .logic import slack
 
 
@@ -28,7 +29,7 @@ def solve(condition: Expr, key: Expr) -> list[Bound | Expr]:
 
 
 def _solve_conjunct(condition: Expr, key: Expr) -> list[Bound | Expr]:
-    if not condition.uses(key):
+    if not condition.uses(key) or condition.size > MAX_BOUND_SIZE:
         return [condition]
     if condition.op == "eq" and slack(below := condition.args[0] <= condition.args[1]) is not None:
         parts = solve(below & (condition.args[1] <= condition.args[0]), key)

@@ -12,12 +12,19 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import rock
 from ..dialects.types import element_of
+from ..reference.properties import axis_of, integers, kept_axes
 from .affine import apply_affine_map
 from .algebra import substitute
 from .expr import ONE, TRUE, ZERO, Expr, Index
-from .shapes import Shapes, axis_of, kept_axes, permutation_of
+from .limits import MAX_INDEX_SIZE
+from .shapes import Shapes
 
 RESHAPES = ("tosa.reshape", "tosa.identity", "tensor.expand_shape", "tensor.collapse_shape", "tensor.cast")
+LAYOUT_OPS = (
+    *RESHAPES,
+    *("tosa.transpose", "tosa.tile", "tosa.slice", "tosa.reverse", "tosa.concat"),
+    *("tensor.extract_slice", "rock.view"),
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,11 @@ class Access:
 
     def at(self, values: Mapping[Expr, Expr]) -> Access:
         return Access(self.value, tuple(substitute(position, values) for position in self.index))
+
+    @property
+    def is_simple(self) -> bool:
+        """Each shuffle of a tensor can double the size of an index into it."""
+        return all(position.size <= MAX_INDEX_SIZE for position in self.index)
 
 
 def linearize(index: Index, extents: Index) -> Expr:
@@ -68,6 +80,11 @@ def broadcast_index(index: Index, extents: Index) -> Index:
 
 def step_back(access: Access, shapes: Shapes) -> Access | None:
     """The same element in the operand of the layout op that made it; None if there is no such op."""
+    earlier = _in_operand(access, shapes)
+    return earlier if earlier is not None and earlier.is_simple else None
+
+
+def _in_operand(access: Access, shapes: Shapes) -> Access | None:
     op, index = access.value.owner, access.index
     if not isinstance(op, Operation) or not op.operands:
         return None
@@ -75,7 +92,7 @@ def step_back(access: Access, shapes: Shapes) -> Access | None:
     if op.name in RESHAPES:
         return Access(source, reshape_index(index, shapes.of(access.value), shapes.of(source)))
     if op.name == "tosa.transpose":
-        return Access(source, tuple(index[permutation_of(op).index(axis)] for axis in range(len(index))))
+        return Access(source, tuple(index[integers(op, "perms").index(axis)] for axis in range(len(index))))
     if op.name == "tosa.tile":
         return Access(source, tuple(map(Expr.__mod__, index, shapes.of(source))))
     if op.name == "tosa.slice":
@@ -120,12 +137,14 @@ def trace_forward(access: Access, shapes: Shapes) -> list[Access]:
         if op.name in RESHAPES:
             index = reshape_index(access.index, shapes.of(access.value), shapes.of(op.results[0]))
         elif op.name == "tosa.transpose":
-            index = tuple(access.index[axis] for axis in permutation_of(op))
+            index = tuple(access.index[axis] for axis in integers(op, "perms"))
         elif op.name == "tosa.cast" and isinstance(element_of(op.results[0]), AnyFloat):
             index = access.index
         else:
             break
-        chain.append(access := Access(op.results[0], index))
+        if not (access := Access(op.results[0], index)).is_simple:
+            break
+        chain.append(access)
     return chain
 
 

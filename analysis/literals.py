@@ -17,9 +17,7 @@ from ..dialects.types import element_of, shape_of
 from . import floats
 from .algebra import select
 from .expr import Expr, Index, Kind, const
-
-MAX_FOLDED_ELEMENTS = 2**26
-"""Over all constant ops of one function. What is not folded is computed at run time instead."""
+from .limits import MAX_FOLDED_ELEMENTS
 
 Pattern = Callable[[Index], Expr]
 
@@ -32,9 +30,9 @@ class Literals:
         self._budget = MAX_FOLDED_ELEMENTS
         for op in function.body.block.ops:
             static = all(DYNAMIC_INDEX not in shape_of(result) for result in op.results)
-            if static and op.name.startswith(("tosa.", "tensor.", "arith.")) and op.name != "tensor.empty":
-                if all(map(self.is_constant, op.operands)):
-                    self._order[op] = len(self._order)
+            foldable = op.name.startswith(("tosa.", "tensor.", "arith.")) and op.name != "tensor.empty"
+            if static and foldable and all(map(self.is_constant, op.operands)):
+                self._order[op] = len(self._order)
 
     def is_constant(self, value: SSAValue) -> bool:
         return value.owner in self._order

@@ -26,6 +26,11 @@ def compare(op: str, a: Expr, b: Expr) -> Expr:
         never = {"le": greatest < 0, "lt": greatest <= 0, "eq": least > 0 or greatest < 0}[op]
         if always or never:
             return const(always, Kind.BOOL)
+        # Equal to an end of its range is a bound. Equal extents stay so, for the shapes to learn from.
+        if op == "eq" and 0 in (least, greatest) and any(leaf.op != "symbol" for leaf in gap.leaves):
+            return compare("le", *((b, a) if least == 0 else (a, b)))
+        if op != "eq" and (unclipped := _without_idle_clip(op, a, b)) is not None:
+            return unclipped
     elif (sides := _as_integers(op, a, b)) is not None:
         return compare(*sides)
     elif a.kind is Kind.F64 and (narrow := _as_f32(a, b)) is not None:
@@ -33,6 +38,17 @@ def compare(op: str, a: Expr, b: Expr) -> Expr:
     if op == "eq":
         a, b = sorted((a, b), key=lambda x: (x.is_const, x.serial))
     return node(op, Kind.BOOL, (a, b))
+
+
+def _without_idle_clip(op: str, a: Expr, b: Expr) -> Expr | None:
+    """`max(x, 0) <= 0` is `x <= 0`: against a constant, a clip decides the result or does not matter."""
+    if a.op in ("min", "max") and a.args[1].is_const and b.is_const:
+        parts = (compare(op, arg, b) for arg in a.args)
+        return connect("and" if a.op == "max" else "or", *parts)
+    if b.op in ("min", "max") and b.args[1].is_const and a.is_const:
+        parts = (compare(op, a, arg) for arg in b.args)
+        return connect("and" if b.op == "min" else "or", *parts)
+    return None
 
 
 def _as_integers(op: str, a: Expr, b: Expr) -> tuple[str, Expr, Expr] | None:
@@ -59,6 +75,12 @@ def negate(x: Expr) -> Expr:
         return const(not x.data, Kind.BOOL)
     if x.op == "not":
         return x.args[0]
+    if "negated" not in x.derived:
+        x.derived["negated"] = _opposite(x)
+    return x.derived["negated"]
+
+
+def _opposite(x: Expr) -> Expr:
     if x.op in ("and", "or"):
         return connect("or" if x.op == "and" else "and", *map(negate, x.args))
     if x.op in ("le", "lt") and x.args[0].kind is Kind.INT:
@@ -77,6 +99,8 @@ def connect(op: str, *operands: Expr) -> Expr:
     parts = sorted({part for x in operands for part in operands_of(op, x)}, key=lambda part: part.serial)
     if decisive in parts:
         return decisive
+    if len(parts) > 1 and (parts := _without_redundant(op, parts)) is None:
+        return decisive
     if len(parts) <= 1:
         return parts[0] if parts else negate(decisive)
     if op == "or":
@@ -85,6 +109,28 @@ def connect(op: str, *operands: Expr) -> Expr:
         if shared := set.intersection(*groups):
             return connect("and", *shared, connect("or", *(connect("and", *(g - shared)) for g in groups)))
     return node(op, Kind.BOOL, parts)
+
+
+def _without_redundant(op: str, parts: list[Expr]) -> list[Expr] | None:
+    """Of inequalities that differ by a constant, one is enough. None if two parts decide the result.
+
+    This reduces `tril(0) xor tril(-w)` to a band. An `or` is treated as the `and` of its parts' opposites.
+    """
+    if any(part.op == "not" and part.args[0] in parts for part in parts):
+        return None
+    tightest: dict[frozenset[tuple[Expr, int]], tuple[int, Expr]] = {}
+    inequalities = {part: gap for part in parts if (gap := slack(part)) is not None}
+    for part, gap in inequalities.items():
+        terms = dict(integers.terms_of(gap if op == "and" else -1 - gap))
+        margin = terms.pop(ONE, 0)
+        opposite = tightest.get(frozenset((term, -count) for term, count in terms.items()))
+        if opposite is not None and margin + opposite[0] < 0:
+            return None
+        direction = frozenset(terms.items())
+        if direction not in tightest or margin < tightest[direction][0]:
+            tightest[direction] = margin, part
+    kept = {part for _, part in tightest.values()}
+    return [part for part in parts if part in kept or part not in inequalities]
 
 
 def select(condition: Expr, a: Expr, b: Expr) -> Expr:
@@ -112,5 +158,7 @@ def slack(x: Expr) -> Expr | None:
     """For an integer inequality, the integer that is at least 0 exactly when it holds."""
     if x.op not in ("le", "lt") or x.args[0].kind is not Kind.INT:
         return None
-    gap = integers.subtract(x.args[1], x.args[0])
-    return gap if x.op == "le" else integers.subtract(gap, ONE)
+    if "slack" not in x.derived:
+        gap = integers.subtract(x.args[1], x.args[0])
+        x.derived["slack"] = gap if x.op == "le" else integers.subtract(gap, ONE)
+    return x.derived["slack"]

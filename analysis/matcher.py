@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import f32, i8, i32
@@ -12,62 +11,69 @@ from xdsl.ir import Operation, SSAValue
 from ..dialects.rock_attention import FLOATS, MAX_HEAD_SIZE
 from ..dialects.types import element_of
 from . import algebra, elementwise
-from .expr import ZERO, Expr, Index, const, leaf, loads_in, range_of, variable, walk
-from .integers import divisors, static_factor
-from .layout import RESHAPES, Access, broadcast_index, delinearize, linearize, trace_forward
-from .named_masks import NamedMasks, is_rebuildable, name_masks
+from .attention import Attention
+from .expr import ZERO, Expr, Index, leaf, loads_in, range_of, variable, walk
+from .layout import Access, broadcast_index, trace_forward
+from .lse import LseUse, find_lse_uses
+from .named_masks import is_rebuildable, name_masks
 from .scores import split_mask, unrounded, widen
-from .softmax import NotFusable, Softmax, addends, guard_is_idle, match_softmax
+from .softmax import NotFusable, Softmax, guard_is_idle, is_unnormalised, match_softmax
 from .tracer import Tracer, access_of, producer_of
 
 MAX_GEMM_GEMM_WIDTH = 256
 """Without a softmax, two library matmuls are faster once the outer sizes pass this."""
 
 
-@dataclass
-class Match:
-    """Expressions are in the variables `group`, `query`, `key`; K and V are in `kv_group` for `group`."""
+@dataclass(kw_only=True)
+class Match(Attention):
+    """Attention, and where it was found."""
 
     matmul: Operation
-    transposed: bool
-    """The second matmul is V^T x P^T."""
-    extents: Index
-    """Groups, queries, keys."""
-    variables: Index
     first: Operation | None = None
-    score: Expr = ZERO
-    """The leaf for one element of Q x K."""
-    score_function: Expr = ZERO
-    operands: list[tuple[Access, Index, Index]] = field(default_factory=list)
-    """Q, K and V: the element at some variables, those variables, and their extents."""
-    heads: tuple[int, int] = (1, 1)
     softmax: Softmax | None = None
-    masks: NamedMasks = field(default_factory=NamedMasks)
-    lse_uses: list[tuple[SSAValue, Index, Index]] = field(default_factory=list)
-    """Tensors that hold the LSE: each with its variables, and the (group, query) at them."""
-    late_division: tuple[SSAValue, SSAValue] | None = None
-    """If the sum divides the matmul's result instead of its weights: the quotient and the dividend."""
+    lse_uses: list[LseUse] = field(default_factory=list)
+    late_division: list[Operation] = field(default_factory=list)
+    """If the sum divides the matmul's result instead of its weights: the ops from there to the quotient."""
+
+    @property
+    def last_op(self) -> Operation:
+        """The op that the fused one replaces. All that the fused one reads is defined before it."""
+        return [self.matmul, *self.late_division][-1]
+
+    def inputs(self) -> set[SSAValue]:
+        """The values that the ops which replace this match will read."""
+        masks, accesses = self.masks, [matrix.access for matrix in self.matrices]
+        parts = [self.score_function, self.sink, masks.last, masks.offset, masks.rest, *self.extents]
+        parts += [position for access in accesses for position in access.index]
+        leaves = {leaf for part in parts if part is not None for leaf in part.leaves}
+        return {
+            *(access.value for access in accesses),
+            *(leaf.data for leaf in leaves if leaf.op == "tensor"),
+            *(leaf.data[0] for leaf in leaves if leaf.op == "symbol"),
+            *(shape for op in self.late_division[:-1] for shape in op.operands[1:]),
+        }
 
 
-def match_attention(matmul: Operation, tracer: Tracer, threshold: float = -math.inf) -> Match | None:
-    """Attention whose second matmul this is. Raises NotFusable for a softmax that cannot be fused."""
-    for transposed in (False, True):
-        match, weights = _begin(matmul, transposed, tracer)
-        if ZERO in match.extents:
-            return None
-        _, _, key = match.variables
-        if unrounded(weights).op == "exp":
-            weights = _with_late_division(match, weights, tracer)
-        softmax = match.softmax = match_softmax(weights, key, match.extents[2], tracer)
-        if softmax is None:
-            continue
-        try:
-            _read_attention(match, softmax, tracer, threshold)
-        except NotFusable as refusal:
-            refusal.softmax = producer_of(softmax.total)
-            raise
-        return match
-    return None
+def match_attention(
+    matmul: Operation, transposed: bool, tracer: Tracer, threshold: float = -math.inf
+) -> Match | None:
+    """Attention whose second matmul this is. Raises NotFusable for a softmax that cannot be fused.
+
+    The probabilities are the right operand if `transposed`, else the left.
+    """
+    match, weights = _begin(matmul, transposed, tracer)
+    if ZERO in match.extents:
+        return None
+    weights = _with_late_division(match, weights, tracer)
+    softmax = match.softmax = match_softmax(weights, match.variables[2], match.extents[2], tracer)
+    if softmax is None:
+        return None
+    try:
+        _read_attention(match, softmax, tracer, threshold)
+    except NotFusable as refusal:
+        refusal.softmax = producer_of(softmax.total)
+        raise
+    return match
 
 
 def _read_attention(match: Match, softmax: Softmax, tracer: Tracer, threshold: float) -> None:
@@ -75,6 +81,7 @@ def _read_attention(match: Match, softmax: Softmax, tracer: Tracer, threshold: f
     _read_products(match, softmax.logits, tracer)
     if softmax.sink is not None and not is_rebuildable(softmax.sink):
         raise NotFusable(match.matmul, "the sink is computed by more than sums, products and casts")
+    match.sink = softmax.sink
     visible, match.score_function = split_mask(
         match.score_function, match.score, threshold, lambda load: threshold > -math.inf and load.uses(key)
     )
@@ -90,7 +97,7 @@ def _read_attention(match: Match, softmax: Softmax, tracer: Tracer, threshold: f
     # A row that is zeroed as a whole is a row with no visible key, except in its LSE.
     match.masks = name_masks(algebra.all_of(visible, *guards), query, key)
     if not guards:
-        _find_lse_uses(match, softmax, tracer)
+        match.lse_uses = find_lse_uses(match, softmax, tracer)
 
 
 def match_gemm_gemm(matmul: Operation, tracer: Tracer) -> Match | None:
@@ -102,33 +109,20 @@ def match_gemm_gemm(matmul: Operation, tracer: Tracer) -> Match | None:
         _read_products(match, weights, tracer)
     except NotFusable:
         return None
-    width = max(extents[2].hi for _, _, extents in match.operands)
+    width = max(extents[2].hi for _, _, extents in match.matrices)
     # An activation between matmuls of these proportions is a layer's MLP, which is the library's job.
     activated = any(
         x.uses(match.score) and x.op not in ("score", "add", "sub", "mul", "float")
         for x in walk(match.score_function)
     )
     pays = width <= MAX_GEMM_GEMM_WIDTH and not (activated and match.extents[2].hi <= 4 * width)
-    return match if pays and match.first is not None and _feeds_only(match.first, matmul) else None
-
-
-def _feeds_only(first: Operation, second: Operation) -> bool:
-    """Whether `first` is dead once `second` is fused."""
-    seen, stack = {first, second}, [first]
-    while stack:
-        for use in stack.pop().results[0].uses:
-            if (user := use.operation) not in seen:
-                if not (elementwise.is_elementwise(user) or user.name in (*RESHAPES, "tosa.transpose")):
-                    return False
-                seen.add(user)
-                stack.append(user)
-    return True
+    return match if pays else None
 
 
 def _begin(matmul: Operation, transposed: bool, tracer: Tracer) -> tuple[Match, Expr]:
     weights = matmul.operands[transposed]
     extents = _flipped(tracer.shapes.of(weights), transposed)
-    match = Match(matmul, transposed, extents, tuple(map(variable, extents)))
+    match = Match(extents, tuple(map(variable, extents)), transposed, matmul=matmul)
     return match, ZERO if ZERO in extents else tracer.element(weights, _flipped(match.variables, transposed))
 
 
@@ -137,11 +131,12 @@ def _flipped(index: Index, flip: bool) -> Index:
 
 
 def _with_late_division(match: Match, weights: Expr, tracer: Tracer) -> Expr:
+    if not is_unnormalised(weights, match.variables[2]):
+        return weights
     result = match.matmul.results[0]
     column = variable(tracer.shapes.of(result)[1 if match.transposed else 2])
-    end = trace_forward(
-        Access(result, _flipped((*match.variables[:2], column), match.transposed)), tracer.shapes
-    )[-1]
+    start = Access(result, _flipped((*match.variables[:2], column), match.transposed))
+    *_, end = chain = trace_forward(start, tracer.shapes)
     user = end.value.get_user_of_unique_use()
     if user is None or user.name != "tosa.mul" or user.results[0].type != end.value.type:
         return weights
@@ -149,16 +144,16 @@ def _with_late_division(match: Match, weights: Expr, tracer: Tracer) -> Expr:
     factor = unrounded(tracer.element(other, broadcast_index(end.index, tracer.shapes.of(other))))
     if factor.op != "div" or factor.uses(column) or factor.kind is not weights.kind:
         return weights
-    match.late_division = user.results[0], end.value
+    match.late_division = [x.value.owner for x in chain[1:] if isinstance(x.value.owner, Operation)] + [user]
     return weights * factor
 
 
 def _read_products(match: Match, logits: Expr, tracer: Tracer) -> None:
     """Finds the first matmul in `logits`, and fills in Q, K, V and the score function."""
-    _, query, key = match.variables
-    product, first, swapped = _find_first_product(match, logits)
+    product, first, swapped = _find_first_product(match, logits, tracer)
     for op in (first, match.matmul):
-        if any(tracer.element(zero_point, [ZERO]).data != 0 for zero_point in op.operands[2:]):
+        zero_points = (tracer.element(operand, [ZERO]) for operand in op.operands[2:])
+        if not all(zero_point.is_const and zero_point.data == 0 for zero_point in zero_points):
             raise NotFusable(op, "the matmul has zero points")
     batch, row, column = _flipped(access_of(product).index, swapped)
     widths = (
@@ -177,8 +172,7 @@ def _read_products(match: Match, logits: Expr, tracer: Tracer) -> None:
     (q, q_scale), (k, k_scale) = (tracer.stored(side, scaled=True, widened=True) for side in sides)
     if element_of(q.value) != element_of(k.value):
         (q, q_scale), (k, k_scale) = (tracer.stored(side, scaled=True) for side in sides)
-    values = match.matmul.operands[not match.transposed]
-    v = tracer.stored(Access(values, _flipped((match.variables[0], key, channel), match.transposed)))[0]
+    v = _stored_values(match, channel, tracer)
     if element_of(q.value) not in (*FLOATS, i8) or element_of(q.value) != element_of(k.value):
         raise NotFusable(first, "Q and K must both be f16, bf16, f32 or i8")
     if element_of(v.value) not in FLOATS or element_of(match.matmul.results[0]) not in FLOATS:
@@ -188,18 +182,24 @@ def _read_products(match: Match, logits: Expr, tracer: Tracer) -> None:
     scaled = raw * (q_scale * k_scale) if raw.kind.is_float else raw
     match.score_function = widen(algebra.narrow(algebra.substitute(logits, {product: scaled}), f32), raw)
 
-    ratio, kv_group, (k, v) = _share_kv_heads(match, [k, v])
-    kv_groups, (group, queries, keys) = match.extents[0] // ratio, (match.variables[0], *match.extents[1:])
-    match.operands = [
-        (q, (group, query, depth), (match.extents[0], queries, widths[0])),
-        (k, (kv_group, key, depth), (kv_groups, keys, widths[0])),
-        (v, (kv_group, key, channel), (kv_groups, keys, widths[1])),
-    ]
-    match.heads = _head_counts(match, ratio, tracer)
+    match.set_matrices(q, k, v, (depth, channel), widths)
+    match.heads = _head_counts(match, match.heads[0], tracer)
     match.first = first
 
 
-def _find_first_product(match: Match, logits: Expr) -> tuple[Expr, Operation, bool]:
+def _stored_values(match: Match, channel: Expr, tracer: Tracer) -> Access:
+    """The kernel rounds the probabilities to V's type. So V is read narrow only if the result ends up so."""
+    group, _, key = match.variables
+    index = _flipped((group, key, channel), match.transposed)
+    access = Access(match.matmul.operands[not match.transposed], index)
+    narrow = tracer.stored(access, widened=True)[0]
+    last = match.last_op.results[0]
+    users = trace_forward(Access(last, tuple(map(variable, tracer.shapes.of(last)))), tracer.shapes)
+    rounded = any(element_of(x.value) == element_of(narrow.value) for x in users)
+    return narrow if rounded else tracer.stored(access)[0]
+
+
+def _find_first_product(match: Match, logits: Expr, tracer: Tracer) -> tuple[Expr, Operation, bool]:
     """The load of Q x K in `logits`, its matmul, and whether that is K x Q^T."""
     _, query, key = match.variables
     candidates: list[tuple[int, Expr, Operation, bool]] = []
@@ -216,21 +216,14 @@ def _find_first_product(match: Match, logits: Expr) -> tuple[Expr, Operation, bo
     for op in producers:
         if op.name == "tosa.matmul":
             raise NotFusable(op, "its rows and columns are mixed before they become queries and keys")
+    for op in producers:
+        if tracer.is_score(op.results[0]) and elementwise.is_elementwise(op):
+            raise NotFusable(
+                op, "the ops on the scores are too many, or this one cannot run inside the kernel"
+            )
     if producers:
         raise NotFusable(producers[0], "the scores come from this op, which cannot run inside the kernel")
     raise NotFusable(match.matmul, "the scores do not come from a matmul")
-
-
-def _share_kv_heads(match: Match, accesses: list[Access]) -> tuple[int, Expr, list[Access]]:
-    """The longest run of query groups that read the same K and V, and those by K/V group."""
-    groups, group = match.extents[0], match.variables[0]
-    for ratio in reversed(divisors(static_factor(groups))):
-        kv_group, member = variable(groups // ratio), variable(const(ratio))
-        regrouped = {group: kv_group * ratio + member}
-        shared = [access.at(regrouped) for access in accesses]
-        if not any(position.uses(member) for access in shared for position in access.index):
-            return ratio, kv_group, shared
-    raise AssertionError("a ratio of 1 always fits")
 
 
 def _head_counts(match: Match, ratio: int, tracer: Tracer) -> tuple[int, int]:
@@ -239,39 +232,3 @@ def _head_counts(match: Match, ratio: int, tracer: Tracer) -> tuple[int, int]:
     if len(extents) == 4 and extents[1].is_const and extents[1].data % ratio == 0:
         return extents[1].data, extents[1].data // ratio
     return ratio, 1
-
-
-def _find_lse_uses(match: Match, softmax: Softmax, tracer: Tracer) -> None:
-    """Tensors whose elements are `log(sum) + shifts`."""
-    total = access_of(softmax.total)
-    rows, extents = match.extents[:2], tracer.shapes.of(total.value)
-    if linearize(total.index, extents) is not linearize(match.variables[:2], rows):
-        return
-    if algebra.product(extents) is not algebra.product(rows):
-        return
-    for value in _row_statistics(total.value, tracer):
-        if element_of(value) not in FLOATS:
-            continue
-        variables = tuple(map(variable, tracer.shapes.of(value)))
-        terms = Counter(addends(tracer.element(value, variables)))
-        for logarithm in (term for term in terms if term.op == "log"):
-            for summed in (x for x in loads_in(logarithm) if access_of(x).value is total.value):
-                row = delinearize(linearize(access_of(summed).index, extents), rows)
-                at_row = dict(zip(match.variables, row, strict=False))
-                shifts = Counter(algebra.substitute(shift, at_row) for shift in softmax.shifts.elements())
-                whole = unrounded(logarithm.args[0]) is algebra.substitute(softmax.denominator, at_row)
-                if whole and terms == shifts + Counter([logarithm]):
-                    match.lse_uses.append((value, variables, row))
-
-
-def _row_statistics(total: SSAValue, tracer: Tracer) -> list[SSAValue]:
-    """The logarithms and sums that are computed from `total` and are no larger than it."""
-    size = algebra.product(tracer.shapes.of(total))
-    reached = [total]
-    for value in reached:
-        for use in value.uses:
-            op = use.operation
-            passes = op.name in (*RESHAPES, "tosa.transpose", "tosa.cast", "tosa.log", "tosa.add")
-            if passes and len(reached) < 64 and algebra.product(tracer.shapes.of(op.results[0])) is size:
-                reached += [op.results[0]] * (op.results[0] not in reached)
-    return [v for v in reached if isinstance(v.owner, Operation) and v.owner.name in ("tosa.log", "tosa.add")]

@@ -9,13 +9,17 @@ from xdsl.dialects.builtin import i32
 
 from ..dialects.rock_attention import UNBOUNDED
 from .algebra import all_of, maximum, minimum
-from .expr import ONE, TRUE, ZERO, Expr, range_of, walk
+from .expr import FALSE, ONE, TRUE, ZERO, Expr, const, range_of, walk
 from .integers import saturate, terms_of
 from .key_bounds import Bound, solve
 from .logic import connect
 
 MAX_WINDOW = 2**30
-_REBUILDABLE = ["const", "variable", "symbol", "load", "sum", "product", "add", "sub", "mul", "min", "max", "wrap", "round", "float"]
+_REBUILDABLE = (
+    *("const", "variable", "symbol", "load", "wrap", "round", "float"),
+    *("sum", "product", "add", "sub", "mul", "min", "max"),
+    *("abs", "exp", "log", "tanh"),
+)
 
 
 @dataclass
@@ -55,7 +59,11 @@ def name_masks(visible: Expr, query: Expr, key: Expr) -> NamedMasks:
             bounds += _separate(part, query, key)
         else:
             rest.append(part)
+    if all_of(*(bound.condition(key) for bound in bounds)) is FALSE:
+        return NamedMasks(rest=FALSE)
     bounds = [b for n, b in enumerate(bounds) if not any(_implies(o, b, m < n) for m, o in enumerate(bounds))]
+    bounds.sort(key=_precedence)
+    rest = [condition for condition in rest if not _follows_from(bounds, condition, key)]
 
     def take(base: Expr, keeps_row: bool) -> tuple[Expr | None, int | None]:
         """Removes an upper bound at base + X, and a lower one a fixed distance below it. Gives X and that."""
@@ -122,15 +130,42 @@ def _implies(bound: Bound, other: Bound, wins_tie: bool) -> bool:
     return bound.upper == other.upper and margin.is_const and margin.data >= (not wins_tie)
 
 
+def _follows_from(bounds: list[Bound], condition: Expr, key: Expr) -> bool:
+    """`j <= i` leaves nothing for `j <= i or j < 5` to hide."""
+
+    def follows(part: Bound | Expr) -> bool:
+        return isinstance(part, Bound) and any(_implies(bound, part, True) for bound in bounds)
+
+    return condition.op == "or" and any(all(map(follows, solve(option, key))) for option in condition.args)
+
+
+def _precedence(bound: Bound) -> tuple[bool, list[int], int]:
+    """Which of two bounds gets a name must not depend on their order in the graph."""
+    values = [leaf.data for leaf in bound.limit.leaves if leaf.op == "tensor"]
+    return not values, sorted(value.index for value in values), bound.limit.size
+
+
 def is_rebuildable(x: Expr) -> bool:
     """Whether x is plain arithmetic on loaded values, which can be rebuilt in front of the op."""
-    return all(expr.op in _REBUILDABLE for expr in walk(x, into_loads=False))
+    return all(
+        expr.op in _REBUILDABLE or (expr.op in ("floordiv", "mod") and expr.args[0].lo >= 0)
+        for expr in walk(x, into_loads=False)
+    )
 
 
 def _as_i32(position: Expr) -> Expr:
     """Clipped before it is narrowed. No mask can tell the ends of i32 from what lies beyond them."""
     lo, hi = range_of(i32)
     return position if position.within(lo, hi) else minimum(maximum(saturate(position, lo, hi), lo), hi)
+
+
+def unsaturated(position: Expr | None) -> Expr | None:
+    """Undoes a clip to the ends of i32, which changes no mask."""
+    lo, hi = range_of(i32)
+    for op, end in (("min", hi), ("max", lo)):
+        if position is not None and position.op == op and position.args[1] is const(end):
+            position = position.args[0]
+    return position
 
 
 def _safe(bound: Bound, key: Expr) -> Bound:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from xdsl.dialects import cf, tensor
@@ -13,14 +14,16 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import rock
-from ..dialects.constants import attribute_array, constant_array
+from ..dialects.constants import constant_array
 from ..dialects.diagnostics import error_at
 from ..dialects.types import shape_of
+from ..reference.properties import axis_of, integers, kept_axes, with_dynamic
 from . import algebra, elementwise
 from .affine import apply_affine_map
 from .algebra import equal, product
 from .expr import FALSE, ONE, TRUE, ZERO, Expr, Index, Kind, const, leaf, range_of, variable
 from .integers import greatest, least
+from .limits import MAX_EXTENT_BITS, MAX_INDEX_SIZE
 
 MAX_EXTENT = 2**29
 """The largest `?` extent. Sums of a few positions then fit in 32 bits."""
@@ -35,14 +38,8 @@ class Requirement:
     message: str
 
 
-def axis_of(op: Operation) -> int:
-    return int(attribute_array(op.properties["axis"]))
-
-
-def permutation_of(op: Operation) -> list[int]:
-    perms = op.properties["perms"]
-    assert isinstance(perms, DenseArrayBase)
-    return [int(axis) for axis in perms.get_values()]
+def _are_simple(extents: Index) -> bool:
+    return all(x.size <= MAX_INDEX_SIZE and max(x.hi, -x.lo).bit_length() <= MAX_EXTENT_BITS for x in extents)
 
 
 class Shapes:
@@ -81,7 +78,7 @@ class Shapes:
     def scalar(self, value: SSAValue) -> Expr:
         return self.of(value)[0]
 
-    def mixed(self, static: DenseArrayBase, dynamic: Sequence[SSAValue]) -> Index:
+    def mixed(self, static: DenseArrayBase[Any], dynamic: Sequence[SSAValue]) -> Index:
         """A list that is written as numbers with holes, and the operands that fill the holes."""
         return self._fill([int(entry) for entry in static.get_values()], dynamic)
 
@@ -91,8 +88,8 @@ class Shapes:
         return [(g, b, a) if flipped else (g, a, b) for (g, a, b), flipped in extents]
 
     def _fill(self, static: Sequence[int], dynamic: Sequence[SSAValue]) -> Index:
-        holes = iter(dynamic)
-        return tuple(self.scalar(next(holes)) if n == DYNAMIC_INDEX else const(n) for n in static)
+        entries = with_dynamic(static, [self.scalar(value) for value in dynamic])
+        return tuple(entry if isinstance(entry, Expr) else const(entry) for entry in entries)
 
     def _resolve(self, x: Expr) -> Expr:
         while any(symbol in self._equals for symbol in x.leaves):
@@ -131,10 +128,11 @@ class Shapes:
             result = op.results[0]
             values = (*op.operands, result)
             if not isinstance(result.type, TensorType):
-                if (entries := self._entries(op)) is not None:
+                if (entries := self._entries(op)) is not None and _are_simple(entries):
                     self._known[result] = entries
             elif any(DYNAMIC_INDEX in shape_of(value) for value in values):
-                if (extents := self._extents(op)) is not None:
+                extents = self._extents(op)
+                if extents is not None and _are_simple(extents):
                     self._define(op, result, extents)
             if isinstance(op, rock.ViewOp):
                 self._check_view(op)
@@ -182,7 +180,7 @@ class Shapes:
                 sizes = self.mixed(op.static_sizes, op.sizes)
                 return tuple(sizes[axis] for axis in kept_axes(op))
             case "tosa.transpose":
-                return tuple(shapes[0][axis] for axis in permutation_of(op))
+                return tuple(shapes[0][axis] for axis in integers(op, "perms"))
             case "tosa.tile":
                 return tuple(map(Expr.__mul__, *shapes))
             case "tosa.slice":
@@ -211,6 +209,8 @@ class Shapes:
                 return self._fill(result, op.operands)
             case "tensor.splat":
                 return self._fill(result, op.operands[1:])
+            case "tosa.argmax":
+                return tuple(n for axis, n in enumerate(shapes[0]) if axis != axis_of(op))
             case name if name.startswith("tosa.reduce_"):
                 return tuple(ONE if axis == axis_of(op) else n for axis, n in enumerate(shapes[0]))
             case _ if elementwise.is_elementwise(op):
@@ -271,14 +271,3 @@ class Shapes:
                 values = algebra.evaluate(position, dict(zip(used, grid, strict=True)))
                 lo, hi = const(np.min(values)), const(np.max(values))
             self._require(op, (lo >= 0) & (hi < extent), "the map reads outside its source")
-
-
-def kept_axes(op: tensor.ExtractSliceOp) -> list[int]:
-    """The source axes that remain: the slice may drop axes of size 1."""
-    kept: list[int] = []
-    remaining = list(shape_of(op.result))
-    for axis, size in enumerate(op.static_sizes.get_values()):
-        if remaining and remaining[0] == size:
-            kept.append(axis)
-            remaining.pop(0)
-    return kept

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation
 
-from .algebra import conjuncts
+from ..reference.properties import axis_of
+from .algebra import apply, conjuncts
 from .expr import ONE, ZERO, Expr, const, loads_in
 from .layout import replace_axis
 from .scores import unrounded
-from .shapes import axis_of
 from .tracer import Tracer, access_of, producer_of
 
 
@@ -81,6 +81,12 @@ def _exponent(x: Expr, key: Expr) -> tuple[Expr, Counter[Expr]] | None:
     return logits, shifts
 
 
+def is_unnormalised(weights: Expr, key: Expr) -> bool:
+    """Whether the weights are exponentials that no sum has divided yet."""
+    exponent = _exponent(weights, key)
+    return exponent is not None and not any(shift.op == "log" for shift in exponent[1])
+
+
 def quotient(x: Expr) -> tuple[Expr, Expr] | None:
     x = unrounded(x)
     if x.op == "div":
@@ -141,6 +147,8 @@ def match_softmax(weights: Expr, key: Expr, length: Expr, tracer: Tracer) -> Sof
         raise refuse("the sum is not over the exponentials that it divides", total)
 
     sink = _exponent(extras[0], key) if len(extras) == 1 else None
+    if len(extras) == 1 and extras[0].is_const and extras[0].data > 0:  # the 1 in `1 + sum(exp(x))`
+        sink = apply("log", extras[0]), Counter[Expr]()
     if extras and (sink is None or sink[1] != shifts or sink[0].uses(key)):
         raise refuse("something other than one sink is added to the sum", total)
     return Softmax(logits, shifts, unrounded(denominator), total, None if sink is None else sink[0], guard)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import AnyFloat
@@ -12,16 +13,13 @@ from ..dialects import rock
 from ..dialects.constants import constant_array
 from ..dialects.diagnostics import error_at
 from ..dialects.types import element_of
-from . import elementwise
+from . import elementwise, limits
 from .affine import is_affine
-from .expr import TRUE, Expr, Index, Kind, const, leaf, load
-from .layout import RESHAPES, Access, broadcast_index, step_back, trace_back
+from .expr import TRUE, Expr, Index, Kind, const, leaf, load, loads_in
+from .flow import computed_from
+from .layout import RESHAPES, Access, broadcast_index, linearize, step_back, trace_back
 from .literals import Literals
 from .shapes import Shapes
-
-MAX_DEPTH = 96
-MAX_EXPANSIONS = 2000
-"""Limits on the elementwise ops in one expression. A tensor past them is loaded instead of recomputed."""
 
 
 def access_of(element: Expr) -> Access:
@@ -48,11 +46,17 @@ class Tracer:
         self.literals = Literals(function)
         self._tensors: dict[SSAValue, Expr] = {}
         self._elements: dict[Access, Expr] = {}
-        self._expansions = 0
+        self._scores = computed_from("tosa.matmul", function.body.block)
+        self._expansions = Counter[bool]()
+        """On scores, and beside them. A huge mask must not use up what the scores need."""
 
     def element(self, value: SSAValue, index: Sequence[Expr]) -> Expr:
-        self._expansions = 0
+        self._expansions.clear()
         return self._element(Access(value, tuple(index)), 0)
+
+    def is_score(self, value: SSAValue) -> bool:
+        """Whether the tensor is computed from a matmul's result, as scores and their statistics are."""
+        return value in self._scores
 
     def load(self, access: Access) -> Expr:
         if access.value not in self._tensors:
@@ -68,26 +72,45 @@ class Tracer:
         while True:
             op = access.value.owner
             # A literal may show its pattern only in the shape that it is given next.
-            reshaped = isinstance(op, Operation) and op.name in RESHAPES
-            if reshaped and constant_array(op.operands[0].owner) is not None:
-                if pattern := self.literals.pattern(access.value):
-                    return pattern(access.index)
+            source = op.operands[0] if isinstance(op, Operation) and op.name in RESHAPES else None
+            literal = source is not None and constant_array(source.owner) is not None
+            if literal and (pattern := self.literals.pattern(access.value)):
+                return pattern(access.index)
             if (earlier := step_back(access, self.shapes)) is None:
                 break
             access = earlier
-        self._expansions += 1
-        if isinstance(op, Operation) and depth < MAX_DEPTH and self._expansions < MAX_EXPANSIONS:
-            if (computed := self._compute(op, access.index, depth + 1)) is not None:
-                return computed
-        pattern = self.literals.pattern(access.value)
-        return pattern(access.index) if pattern else self.load(access)
+        computed = self._compute_within_limits(access, depth)
+        # A constant mask may be regular although the literals that it is made from are not.
+        if computed is not None and not (
+            computed.kind is Kind.BOOL and self._reads_literals(access, computed)
+        ):
+            return computed
+        if pattern := self.literals.pattern(access.value):
+            return pattern(access.index)
+        return self.load(access) if computed is None else computed
+
+    def _reads_literals(self, access: Access, element: Expr) -> bool:
+        return self.literals.is_constant(access.value) and bool(loads_in(element))
+
+    def _compute_within_limits(self, access: Access, depth: int) -> Expr | None:
+        op, is_score = access.value.owner, self.is_score(access.value)
+        self._expansions[is_score] += 1
+        exhausted = depth >= limits.MAX_CHAIN or self._expansions[is_score] > limits.MAX_EXPANSIONS
+        if exhausted or not isinstance(op, Operation):
+            return None
+        element = self._compute(op, access.index, depth + 1)
+        size = limits.MAX_SCORE_SIZE if is_score else limits.MAX_SIDE_SIZE
+        depth = limits.MAX_SCORE_DEPTH if is_score else limits.MAX_SIDE_DEPTH
+        return None if element is None or element.size > size or element.depth > depth else element
 
     def _compute(self, op: Operation, index: Index, depth: int) -> Expr | None:
         if isinstance(op, rock.IotaOp):
             return index[0]
         if op.name == "tensor.splat":
-            scalar = self.shapes.scalar(op.operands[0])
-            return scalar if all(symbol.kind is Kind.INT for symbol in scalar.leaves) else None
+            return self._scalar(op.operands[0])
+        if op.name == "tensor.from_elements":
+            position = linearize(index, self.shapes.of(op.results[0]))
+            return self._scalar(op.operands[position.data]) if position.is_const else None
         if op.name == "tosa.gather":
             row = self._element(Access(op.operands[1], index[:2]), depth)
             if is_affine(row) and ((row >= 0) & (row < self.shapes.of(op.operands[0])[1])) is TRUE:
@@ -96,6 +119,11 @@ class Tracer:
             operands = [Access(value, broadcast_index(index, self.shapes.of(value))) for value in op.operands]
             return elementwise.meaning(op, [self._element(operand, depth) for operand in operands])
         return None
+
+    def _scalar(self, value: SSAValue) -> Expr | None:
+        """Kernels take run-time integers as arguments. Any other scalar reaches them in its tensor."""
+        scalar = self.shapes.scalar(value)
+        return scalar if all(symbol.kind is Kind.INT for symbol in scalar.leaves) else None
 
     def stored(self, access: Access, scaled: bool = False, widened: bool = False) -> tuple[Access, float]:
         """The tensor that holds an element, and a factor to apply to it.
@@ -134,7 +162,6 @@ class Tracer:
 def read_region(region: Region, arguments: Sequence[Expr], index: Index) -> Expr:
     """What a region of an attention op yields for these arguments, at (group, query, key) = `index`."""
     values: dict[SSAValue, Expr] = dict(zip(region.block.args, arguments, strict=True))
-    depths = dict.fromkeys(values, 0)
     *ops, terminator = region.block.ops
     for op in ops:
         literal = constant_array(op)
@@ -149,7 +176,6 @@ def read_region(region: Region, arguments: Sequence[Expr], index: Index) -> Expr
         if value is None:
             raise error_at(op, f"{op.name} with these operands is not supported in an attention region")
         values[op.results[0]] = value
-        depths[op.results[0]] = depth = 1 + max((depths[operand] for operand in op.operands), default=0)
-        if depth > 4 * MAX_DEPTH:
-            raise error_at(op, f"an attention region may chain at most {4 * MAX_DEPTH} ops")
+        if value.depth > limits.MAX_REGION_DEPTH or value.size > limits.MAX_REGION_SIZE:
+            raise error_at(op, "the expression in this attention region is too deep or too large")
     return values[terminator.operands[0]]

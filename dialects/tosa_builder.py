@@ -1,4 +1,4 @@
-"""Writes TOSA graphs of static shape the way one writes NumPy. The tests and benchmarks make their input with it."""
+"""Writes TOSA graphs of static shape the way one writes NumPy, for the tests and benchmarks."""
 
 from __future__ import annotations
 

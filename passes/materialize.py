@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from xdsl.builder import Builder
 from xdsl.dialects import arith, math, tensor
 from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, f32, f64, i1, i32, i64
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -71,9 +72,7 @@ class Materializer:
 
     def arithmetic(self, op: str, *operands: SSAValue) -> SSAValue:
         if op == "fast_tanh":
-            return self.insert(
-                math.TanhOp(operands[0], arith.FastMathFlagsAttr([arith.FastMathFlag.APPROX_FUNC]))
-            )
+            return self.insert(math.TanhOp(operands[0], arith.FastMathFlagsAttr([FastMathFlag.APPROX_FUNC])))
         kind = SCALAR_OPS[op, Kind.of(element_of(operands[0])).is_float]
         return self.insert(kind.create(operands=operands, result_types=[operands[0].type]))
 

@@ -26,9 +26,15 @@ def static_shape(extents: Index) -> list[int]:
 
 
 def assert_requirements(shapes: Shapes) -> None:
-    """What the analysis assumed about run-time extents is checked at run time."""
+    """What the analysis assumed about run-time extents is checked at run time.
+
+    Checks of the arguments come first, since even an earlier kernel may rely on them.
+    """
+    starts = {block: block.first_op for x in shapes.requirements if (block := x.op.parent)}
     for requirement in shapes.requirements:
-        sizes = SizeMaterializer(InsertPoint.before(requirement.op))
+        early = all(isinstance(symbol.data[0].owner, Block) for symbol in requirement.condition.leaves)
+        start = starts[requirement.op.parent] if early and requirement.op.parent else None
+        sizes = SizeMaterializer(InsertPoint.before(start or requirement.op))
         check = cf.AssertOp(sizes.value(requirement.condition), requirement.message)
         sizes.builder.insert(check).location = requirement.op.location
     shapes.requirements.clear()
@@ -138,7 +144,10 @@ class _TosaMaterializer(Materializer):
         return self.insert(tosa.create("cast", [value], TensorType(type, shape_of(value))))
 
     def arithmetic(self, op: str, *operands: SSAValue) -> SSAValue:
+        if op == "rem":
+            multiple = self.arithmetic("mul", self.arithmetic("truncdiv", *operands), operands[1])
+            return self.arithmetic("sub", operands[0], multiple)
         shift = [self.insert(tosa.constant([0], i8))] if op == "mul" else []
-        name = {"min": "minimum", "max": "maximum"}.get(op, op)
+        name = {"min": "minimum", "max": "maximum", "truncdiv": "intdiv"}.get(op, op)
         type = TensorType(element_of(operands[0]), static_shape(self.extents))
         return self.insert(tosa.create(name, [*operands, *shift], type))

@@ -6,23 +6,16 @@ import math
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import (
-    DenseArrayBase,
-    IntegerAttr,
-    ModuleOp,
-    TensorType,
-    UnitAttr,
-    f32,
-    i1,
-    i32,
-)
+from xdsl.dialects.builtin import ModuleOp, TensorType, f32
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.tensor import CastOp
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
 
-from ..analysis.expr import TRUE, Index, Kind
+from ..analysis.flow import computed_from, dependents, sole_consumers
 from ..analysis.layout import Access
+from ..analysis.lse import LseUse
 from ..analysis.matcher import Match, match_attention, match_gemm_gemm
 from ..analysis.softmax import NotFusable
 from ..analysis.tracer import Tracer, producer_of
@@ -30,8 +23,9 @@ from ..dialects import rock, tosa
 from ..dialects.diagnostics import error_at
 from ..dialects.functions import defined_functions
 from ..dialects.types import element_of, shape_of
-from .dead_ops import erase_dead_ops
-from .tensors import TensorBuilder, assert_requirements, static_shape
+from .fused_ops import insert_fused_op
+from .replacement import replacing
+from .tensors import TensorBuilder, static_shape
 
 
 @dataclass
@@ -64,126 +58,110 @@ class TosaToRock(ModulePass):
         return outcome
 
     def _fuse_attention(self, function: FuncOp, outcome: Outcome) -> None:
-        tracer, matches = Tracer(function), []
+        weights = computed_from("tosa.exp", function.body.block)
+        candidates = [
+            (op, side) for op in _matmuls(function) for side in (0, 1) if op.operands[side] in weights
+        ]
+        if not candidates:
+            return
+        tracer, matches = Tracer(function), dict[Operation, Match]()
         threshold = -math.inf if self.mask_threshold is None else float(self.mask_threshold)
-        for matmul in _matmuls(function):
+        for matmul, side in candidates:
             try:
-                if (match := match_attention(matmul, tracer, threshold)) is not None:
-                    matches.append(match)
+                if matmul not in matches and (
+                    match := match_attention(matmul, bool(side), tracer, threshold)
+                ):
+                    matches[matmul] = match
             except NotFusable as refusal:
                 outcome.refused.setdefault(refusal.softmax or refusal.op, refusal)
-        _replace_all(function, matches, tracer, outcome)
+        _replace_all(function, list(matches.values()), tracer, outcome)
 
 
 def _fuse_gemm_gemm(function: FuncOp, outcome: Outcome) -> None:
-    matmuls = _matmuls(function)
-    if len(matmuls) >= 2:
-        tracer, matches, taken = Tracer(function), [], set[Operation]()
-        for matmul in matmuls:
-            if (match := match_gemm_gemm(matmul, tracer)) is not None and match.first not in taken:
-                matches.append(match)
-                taken.add(matmul)
-        _replace_all(function, matches, tracer, outcome)
+    """Only where the first matmul is dead afterwards."""
+    consumers, matmuls = sole_consumers(function.body.block), _matmuls(function)
+    fed = {consumers[op] for op in matmuls}
+    if not (candidates := [op for op in matmuls if op in fed]):
+        return
+    tracer, matches = Tracer(function), dict[Operation, Match]()
+    order = _order(function)
+    for matmul in candidates:
+        match = match_gemm_gemm(matmul, tracer)
+        if not match or not match.first or consumers[match.first] is not matmul or match.first in matches:
+            continue
+        if match.inputs().isdisjoint(dependents(match.first.results[0], order, order[matmul])):
+            matches[matmul] = match
+    _replace_all(function, list(matches.values()), tracer, outcome)
 
 
 def _matmuls(function: FuncOp) -> list[Operation]:
     return [op for op in function.body.block.ops if op.name == "tosa.matmul"]
 
 
+def _order(function: FuncOp) -> dict[Operation, int]:
+    return {op: position for position, op in enumerate(function.body.block.ops)}
+
+
 def _replace_all(function: FuncOp, matches: list[Match], tracer: Tracer, outcome: Outcome) -> None:
     if not matches:
         return
-    assert_requirements(tracer.shapes)
-    # A match may read what another replaces, so every new op is built before any use is moved.
-    replacements = [pair for match in matches for pair in _Builder(match, tracer).build(outcome)]
-    for old, new in reversed(replacements):
-        old.replace_all_uses_with(new)
-    _define_before_use(function)
-    erase_dead_ops(function.body.block)
+    _keep_early_lses(function, matches)
+    built: dict[rock.FusedGemmsOp, Match] = {}
+    with replacing(function, tracer.shapes) as replacements:
+        for match in matches:
+            tensors = TensorBuilder(match.last_op, tracer.shapes)
+            kind = rock.GemmElementwiseGemmOp if match.softmax is None else rock.AttentionOp
+            lse = [TensorType(f32, static_shape(match.extents[:2]))] if match.lse_uses else []
+            op = insert_fused_op(kind, match, [match.matmul.results[0].type, *lse], tensors)
+            op.location, built[op] = match.matmul.location, match
+            replacements.append((match.last_op.results[0], _as_last_result(match, op.result, tensors)))
+            if op.lse is not None:
+                tracer.shapes.declare(op.lse, match.extents[:2])
+                replacements += [(use.value, _as_lse(use, op.lse, tensors)) for use in match.lse_uses]
+    for op, match in built.items():
+        if op.parent is not None:
+            softmax = None if match.softmax is None else producer_of(match.softmax.total)
+            outcome.fused[_without_unused_lse(op)] = softmax
 
 
-def _define_before_use(function: FuncOp) -> None:
-    """Moves down the users of an LSE that the source computed before its second matmul."""
-    block = function.body.block
-    defined: set[SSAValue] = set(block.args)
-    waiting: list[Operation] = []
-    for op in list(block.ops):
-        if not defined.issuperset(op.operands):
-            waiting.append(op)
-            continue
-        defined.update(op.results)
-        for late in list(waiting):
-            if defined.issuperset(late.operands):
-                waiting.remove(late)
-                block.insert_op_after(block.detach_op(late), op)
-                defined.update((op := late).results)
+def _without_unused_lse(op: rock.FusedGemmsOp) -> rock.FusedGemmsOp:
+    """The source's own LSE may have served only its probabilities."""
+    if op.lse is None or op.lse.first_use is not None:
+        return op
+    new = op.create(
+        operands=op.operands,
+        result_types=op.result_types[:1],
+        properties=op.properties,
+        regions=[region.clone() for region in op.regions],
+        location=op.location,
+    )
+    Rewriter.replace_op(op, new, [new.result, None])
+    return new
 
 
-class _Builder:
-    def __init__(self, match: Match, tracer: Tracer):
-        self.match, self.shapes = match, tracer.shapes
-        self.tensors = TensorBuilder(match.matmul, tracer.shapes)
-
-    def build(self, outcome: Outcome) -> list[tuple[SSAValue, SSAValue]]:
-        """Inserts the op. Returns each value that it makes obsolete, with the replacement."""
-        match = self.match
-        op = self._fused_op()
-        self.tensors.insert(op)
-        op.location = match.matmul.location
-        outcome.fused[op] = None if match.softmax is None else producer_of(match.softmax.total)
-        replacements: list[tuple[SSAValue, SSAValue]] = [(match.matmul.results[0], op.result)]
-        if match.late_division is not None:
-            replacements.append(match.late_division)
-        for value, variables, row in match.lse_uses:
-            assert op.lse is not None
-            replacements.append((value, self._lse_as(value, Access(op.lse, row), variables)))
-        return replacements
-
-    def _lse_as(self, old: SSAValue, access: Access, variables: Index) -> SSAValue:
-        self.shapes.declare(access.value, self.match.extents[:2])
-        new = self.tensors.reshaped_or_viewed(access, variables, self.shapes.of(old))
-        if element_of(new) != element_of(old):
-            new = self.tensors.insert(tosa.create("cast", [new], TensorType(element_of(old), shape_of(new))))
-        return new if new.type == old.type else self.tensors.insert(CastOp(new, old.type))
-
-    def _fused_op(self) -> rock.FusedGemmsOp:
-        match, masks, tensors = self.match, self.match.masks, self.tensors
-        properties: dict[str, Attribute | None] = {
-            "numHeadsQ": IntegerAttr(match.heads[0], i32),
-            "numHeadsKV": IntegerAttr(match.heads[1], i32),
-            "causal": UnitAttr() if masks.causal else None,
-            "slidingWindowSize": None if masks.window is None else IntegerAttr(masks.window, i32),
-            "localWindow": None if masks.local is None else DenseArrayBase.from_list(i32, masks.local),
-            "oTransposed": UnitAttr() if match.transposed else None,
-        }
-        matrices = []
-        for name, (access, variables, extents) in zip("qkv", match.operands, strict=True):
-            # Each matrix is viewed the way round that it is stored, so a plain argument needs no view.
-            flipped = (
-                bool(access.index)
-                and not access.index[-1].uses(variables[2])
-                and access.index[-1].uses(variables[1])
-            )
-            order = (0, 2, 1) if flipped else (0, 1, 2)
-            matrices.append(tensors.view(access, *(tuple(x[n] for n in order) for x in (variables, extents))))
-            properties[f"{name}Transposed"] = UnitAttr() if flipped != (name == "k") else None
-
-        positions = [
-            None if x is None else tensors.computed(x, i32, match.variables[:1], match.extents[:1])
-            for x in (masks.last, masks.offset)
+def _keep_early_lses(function: FuncOp, matches: list[Match]) -> None:
+    """An LSE that its own attention reads, or an earlier one, cannot wait for the fused op."""
+    order = _order(function)
+    needed: set[SSAValue] = set()
+    for match in sorted(matches, key=lambda match: order[match.last_op]):
+        needed |= match.inputs()
+        end = order[match.last_op]
+        match.lse_uses = [
+            use for use in match.lse_uses if needed.isdisjoint(dependents(use.value, order, end))
         ]
-        sink = None if match.softmax is None else match.softmax.sink
-        sinks = None if sink is None else tensors.computed(sink, f32, match.variables[:2], match.extents[:2])
-        score, mask = ([], Region()), ([], Region())
-        if match.score_function is not match.score:
-            leading = [(match.score, i32 if match.score.kind is Kind.INT else f32)]
-            score = tensors.region(match.score_function, f32, leading, match.variables, match.extents)
-        if masks.rest is not TRUE:
-            mask = tensors.region(masks.rest, i1, [], match.variables, match.extents)
-        lse = [TensorType(f32, static_shape(match.extents[:2]))] if match.lse_uses else []
-        return (rock.GemmElementwiseGemmOp if match.softmax is None else rock.AttentionOp).build(
-            operands=[*matrices, score[0], mask[0], *positions, sinks],
-            result_types=[match.matmul.results[0].type, lse],
-            properties=properties,
-            regions=[score[1], mask[1]],
-        )
+
+
+def _as_last_result(match: Match, result: SSAValue, tensors: TensorBuilder) -> SSAValue:
+    """Repeats the ops up to a late division. The old ones stay for whatever reads the undivided product."""
+    for op in match.late_division[:-1]:
+        result = tensors.insert(op.clone({op.operands[0]: result}))
+    return result
+
+
+def _as_lse(use: LseUse, lse: SSAValue, tensors: TensorBuilder) -> SSAValue:
+    old = use.value
+    new = tensors.reshaped_or_viewed(Access(lse, use.row), use.variables, tensors.shapes.of(old))
+    if element_of(new) != element_of(old):
+        new = tensors.insert(tosa.create("cast", [new], TensorType(element_of(old), shape_of(new))))
+    declared = TensorType(element_of(old), shape_of(old))
+    return new if new.type == declared else tensors.insert(CastOp(new, declared))

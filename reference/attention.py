@@ -36,10 +36,12 @@ def attend(
     evaluate: Evaluate,
     first_group: int = 0,
     first_row: int = 0,
+    leaks: bool = False,
 ) -> list[np.ndarray]:
     """The results before rounding; `evaluate` runs the ops in the regions.
 
     The operands may hold only the groups from `first_group` and the query rows from `first_row` on.
+    If `leaks`, a NaN or infinity in V spoils the rows that it is hidden from, unless its slot is unused.
     """
     problem = _Problem(op, operands, evaluate, first_group, first_row)
     groups, rows, depth = problem.queries.shape
@@ -50,11 +52,15 @@ def attend(
     step = max(1, _ELEMENTS_PER_STEP // max(1, keys * (rows + depth + columns)))
     for start in range(0, groups, step):
         some = np.arange(start, min(start + step, groups))
-        output[some], lse[some] = problem.solve(some)
+        output[some], lse[some] = problem.solve(some, leaks)
     output = output.swapaxes(2, 3) if op.oTransposed else output
     return [
         array.reshape(shape) for array, shape in zip((output, lse), result_shapes(op, operands), strict=False)
     ]
+
+
+def _per_group(positions: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return (positions if len(positions) == 1 else positions[groups]).astype(np.int64)[:, None, None]
 
 
 class _Problem:
@@ -81,7 +87,7 @@ class _Problem:
             for value in (op.current_seq_len, op.prefix_offset, op.sinks)
         )
 
-    def solve(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def solve(self, groups: np.ndarray, leaks: bool) -> tuple[np.ndarray, np.ndarray]:
         """The output [groups, splits, rows, columns] and the LSE [groups, splits, rows]."""
         op, ratio = self.op, self.op.heads_per_kv
         shared = (self.first_group + groups) // ratio - self.first_group // ratio
@@ -102,23 +108,28 @@ class _Problem:
         weights = np.exp(scores - peak)
         total = weights.sum(-1, keepdims=True) + np.exp(sinks - peak)
         output = visible_matmul(weights, values, scores != -np.inf) / np.where(total == 0, 1, total)
+        if leaks:
+            used = np.broadcast_to(self._used_slots(groups), (len(groups), 1, self.keys.shape[2]))
+            hidden = np.stack(np.split(used, splits, 2), 1) & (scores == -np.inf)
+            output += visible_matmul(np.zeros_like(weights), values, hidden) * 0
         return output, (np.log(total) + peak)[..., 0]
 
     def _coordinates(self, groups: np.ndarray) -> tuple[np.ndarray, ...]:
         rows = self.first_row + np.arange(self.queries.shape[1])
         return np.ix_(self.first_group + groups, rows, np.arange(self.keys.shape[2]))
 
-    def _visible(self, groups: np.ndarray) -> np.ndarray:
-        def per_group(array: np.ndarray) -> np.ndarray:
-            return (array if len(array) == 1 else array[groups]).astype(np.int64)[:, None, None]
+    def _used_slots(self, groups: np.ndarray) -> np.ndarray:
+        """Those up to P, and inside the sliding window."""
+        if self.last_key is None:
+            return np.ones((), np.bool_)
+        behind = _per_group(self.last_key, groups) - self._coordinates(groups)[2]
+        window = np.inf if self.op.slidingWindowSize is None else number(self.op, "slidingWindowSize")
+        return (behind >= 0) & (behind <= window)
 
+    def _visible(self, groups: np.ndarray) -> np.ndarray:
         op, (_, row, key) = self.op, self._coordinates(groups)
-        diagonal = row if self.offset is None else row + per_group(self.offset)
-        visible = np.ones((), np.bool_)
-        if self.last_key is not None:
-            visible = visible & (key <= per_group(self.last_key))
-            if op.slidingWindowSize is not None:
-                visible = visible & (key >= per_group(self.last_key) - number(op, "slidingWindowSize"))
+        diagonal = row if self.offset is None else row + _per_group(self.offset, groups)
+        visible = self._used_slots(groups)
         if op.causal is not None:
             visible = visible & (key <= diagonal)
         if op.localWindow is not None:

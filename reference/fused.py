@@ -23,6 +23,7 @@ _LEAST_WEIGHT = 1e-30
 
 class FusedEvaluator(Evaluator):
     def __init__(self, function: FuncOp):
+        super().__init__()
         self.products: set[SSAValue] = set()
         """The floats that descend from a matmul. Masks do not, so they keep the source's rounding."""
         self.weights: set[SSAValue] = set()

@@ -45,6 +45,10 @@ def evaluating(op: Operation) -> Iterator[None]:
 class Evaluator:
     """Gives each op the meaning that its dialect states. A subclass may compute or round otherwise."""
 
+    def __init__(self, leaks: bool = False):
+        self.leaks = leaks
+        """Whether attention ops let a hidden NaN in V through wherever the rules of meaning allow it."""
+
     def evaluate(self, op: Operation, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
         operands = [np.asarray(operand) for operand in operands]
         if isinstance(op, FusedGemmsOp):
@@ -72,7 +76,7 @@ class Evaluator:
         self, op: FusedGemmsOp, operands: Sequence[np.ndarray], first_group: int = 0, first_row: int = 0
     ) -> list[np.ndarray]:
         with evaluating(op):
-            results = attend(op, operands, self.evaluate, first_group, first_row)
+            results = attend(op, operands, self.evaluate, first_group, first_row, self.leaks)
             return [self.round(array, value) for array, value in zip(results, op.results, strict=True)]
 
     def compute(self, op: Operation, operands: list[np.ndarray]) -> np.ndarray:

@@ -19,7 +19,7 @@ from ..dialects.rock import ViewOp
 from ..dialects.types import element_of, shape_of
 from .elementwise import Semantics, without_op
 from .numerics import unbroadcast
-from .properties import axis_groups, integers, kept_axes, number, slice_bounds, with_dynamic
+from .properties import axis_groups, axis_of, integers, kept_axes, slice_bounds, with_dynamic
 
 
 def _ints(scalars: Sequence[np.ndarray]) -> list[int]:
@@ -56,7 +56,7 @@ def _slice(op: Operation, x: np.ndarray, *bounds: np.ndarray) -> np.ndarray:
 
 def _extract_slice(op: Operation, x: np.ndarray, *bounds: np.ndarray) -> np.ndarray:
     part = _slice(op, x, *bounds)
-    return part.reshape([part.shape[axis] for axis in kept_axes(op, shape_of(op.results[0]))])
+    return part.reshape([part.shape[axis] for axis in kept_axes(op)])
 
 
 def _tile(_op: Operation, x: np.ndarray, multiples: np.ndarray) -> np.ndarray:
@@ -84,10 +84,14 @@ def _scatter(_op: Operation, values: np.ndarray, indices: np.ndarray, updates: n
     return result
 
 
-def _empty(op: Operation, *sizes: np.ndarray) -> np.ndarray:
+def _splat(op: Operation, element: np.ndarray, *sizes: np.ndarray) -> np.ndarray:
     result = op.results[0]
-    zero = np.zeros((), numpy_dtype(element_of(result)))
-    return np.broadcast_to(zero, with_dynamic(shape_of(result), _ints(sizes)))
+    element = element.astype(numpy_dtype(element_of(result)))
+    return np.broadcast_to(element, with_dynamic(shape_of(result), _ints(sizes)))
+
+
+def _from_elements(op: Operation, *elements: np.ndarray) -> np.ndarray:
+    return np.array(elements, numpy_dtype(element_of(op.results[0]))).reshape(shape_of(op.results[0]))
 
 
 def _iota(op: Operation, size: np.ndarray) -> np.ndarray:
@@ -140,21 +144,23 @@ def _view(op: ViewOp, source: np.ndarray, *scalars: np.ndarray) -> np.ndarray:
 LAYOUT: dict[str, Semantics] = {
     "tosa.reshape": without_op(lambda x, shape: x.reshape(shape.tolist())),
     "tosa.transpose": lambda op, x: x.transpose(integers(op, "perms")),
-    "tosa.reverse": lambda op, x: np.flip(x, number(op, "axis")),
-    "tosa.concat": lambda op, *parts: np.concatenate(parts, number(op, "axis")),
+    "tosa.reverse": lambda op, x: np.flip(x, axis_of(op)),
+    "tosa.concat": lambda op, *parts: np.concatenate(parts, axis_of(op)),
     "tosa.slice": _slice,
     "tosa.tile": _tile,
     "tosa.pad": _pad,
     "tosa.gather": _gather,
     "tosa.scatter": _scatter,
-    "tosa.dim": lambda op, x: np.array([x.shape[number(op, "axis")]], np.int64),
+    "tosa.dim": lambda op, x: np.array([x.shape[axis_of(op)]], np.int64),
     "tosa.concat_shape": without_op(lambda *parts: np.concatenate([np.empty(0, np.int64), *parts])),
     "tensor.collapse_shape": _collapse,
     "tensor.expand_shape": _expand,
     "tensor.extract_slice": _extract_slice,
     "tensor.dim": without_op(lambda x, axis: np.array(x.shape[int(axis)], np.int64)),
     "tensor.cast": without_op(lambda x: x),
-    "tensor.empty": _empty,
+    "tensor.empty": lambda op, *sizes: _splat(op, np.zeros(()), *sizes),
+    "tensor.splat": _splat,
+    "tensor.from_elements": _from_elements,
     "rock.iota": _iota,
     "rock.view": _view,
 }

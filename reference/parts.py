@@ -17,7 +17,7 @@ from .attention import as_matrices
 from .elementwise import ELEMENTWISE
 from .interpreter import Evaluator
 from .layout import slice_ranges, view_indices
-from .properties import integers, kept_axes, number
+from .properties import axis_of, integers, kept_axes
 
 Box = tuple[range, ...]
 Outline = Mapping[SSAValue, np.ndarray]
@@ -99,12 +99,12 @@ def _widen(box: Box, shape: Shape, axes: Sequence[int]) -> Box:
 
 
 def _along_axis(op: Operation, box: Box, operands: Operands, shape: Shape) -> Step:
-    axes = [number(op, "axis")]
+    axes = [axis_of(op)]
     return Step([_widen(box, array.shape, axes) for array in operands], [_widen(box, shape, axes)])
 
 
 def _argmax(op: Operation, box: Box, operands: Operands, _shape: Shape) -> Step:
-    axis = number(op, "axis")
+    axis = axis_of(op)
     return Step([(*box[:axis], range(operands[0].shape[axis]), *box[axis:])], [box])
 
 
@@ -135,7 +135,7 @@ def _scatter(_op: Operation, box: Box, operands: Operands, shape: Shape) -> Step
 
 def _slice(op: Operation, box: Box, operands: Operands, _shape: Shape) -> Step:
     taken = slice_ranges(op, *operands)
-    axes = range(len(box)) if op.name == "tosa.slice" else kept_axes(op, shape_of(op.results[0]))
+    axes = range(len(box)) if op.name == "tosa.slice" else kept_axes(op)
     for axis, part in zip(axes, box, strict=True):
         taken[axis] = taken[axis][part.start : part.stop]
     steps = tuple(slice(None, None, axis.step) for axis in taken)

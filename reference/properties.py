@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation
 
+from ..dialects.types import shape_of
+
 T = TypeVar("T")
 
 
@@ -20,6 +22,10 @@ def number(op: Operation, name: str) -> Any:
 
 def integers(op: Operation, name: str) -> tuple[int, ...]:
     return tuple(_property(op, name).get_values())
+
+
+def axis_of(op: Operation) -> int:
+    return number(op, "axis")
 
 
 def axis_groups(op: Operation) -> list[list[int]]:
@@ -44,9 +50,10 @@ def slice_bounds(op: Operation, dynamic: Sequence[T]) -> list[tuple[int | T, int
     return [(entries[axis], entries[rank + axis], entries[2 * rank + axis]) for axis in range(rank)]
 
 
-def kept_axes(op: Operation, result_shape: Sequence[int]) -> list[int]:
+def kept_axes(op: Operation) -> list[int]:
     """The source axes that the result of a `tensor.extract_slice` keeps; it may drop those of size 1."""
     kept: list[int] = []
+    result_shape = shape_of(op.results[0])
     for axis, size in enumerate(integers(op, "static_sizes")):
         if len(kept) < len(result_shape) and size == result_shape[len(kept)]:
             kept.append(axis)

@@ -5,17 +5,17 @@ from xdsl.ir import Operation
 
 from .elementwise import Semantics
 from .numerics import accumulator, wide_matmul
-from .properties import ignores_nan, integers, number
+from .properties import axis_of, ignores_nan, integers
 
 
 def _accumulating(combine: np.ufunc) -> Semantics:
-    return lambda op, x: combine.reduce(x, number(op, "axis"), accumulator(x), keepdims=True)
+    return lambda op, x: combine.reduce(x, axis_of(op), accumulator(x), keepdims=True)
 
 
 def _exact(combine: np.ufunc, ignoring_nan: np.ufunc | None = None) -> Semantics:
     def reduce(op: Operation, x: np.ndarray) -> np.ndarray:
         chosen = ignoring_nan if ignoring_nan and ignores_nan(op) else combine
-        return chosen.reduce(x, number(op, "axis"), keepdims=True)
+        return chosen.reduce(x, axis_of(op), keepdims=True)
 
     return reduce
 
@@ -23,7 +23,7 @@ def _exact(combine: np.ufunc, ignoring_nan: np.ufunc | None = None) -> Semantics
 def _argmax(op: Operation, x: np.ndarray) -> np.ndarray:
     if ignores_nan(op) and x.dtype.kind == "f":
         x = np.where(np.isnan(x), -np.inf, x)
-    return np.asarray(np.argmax(x, number(op, "axis")))
+    return np.asarray(np.argmax(x, axis_of(op)))
 
 
 def _centered(x: np.ndarray, zero_point: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from .interpreter import Evaluator, body_and_results, check_arguments, evaluate,
 from .layout import view_shape
 from .numerics import round_to
 from .parts import Box, Step, hull, plan, volume, whole, within
-from .properties import number
+from .properties import axis_of
 
 BUDGET = 1 << 29
 """A function that computes no more elements is evaluated whole. The boxes of a result get twice as many."""
@@ -61,10 +61,10 @@ def _result_shapes(op: Operation, operands: list[np.ndarray]) -> Sequence[Sequen
     if op.name == "tosa.matmul":
         return [(max(shape[0], len(operands[1])), shape[1], operands[1].shape[2])]
     if op.name.startswith("tosa.reduce_"):
-        shape[number(op, "axis")] = 1
+        shape[axis_of(op)] = 1
         return [shape]
     if op.name == "tosa.concat":
-        shape[number(op, "axis")] = sum(operand.shape[number(op, "axis")] for operand in operands)
+        shape[axis_of(op)] = sum(operand.shape[axis_of(op)] for operand in operands)
         return [shape]
     # Elementwise ops and most layout ops turn placeholders into placeholders, at no cost.
     return [array.shape for array in evaluate(op, operands)]

@@ -114,7 +114,7 @@ def verify(
         index: Comparison(f"out{index}", "the recorded result", sizes[index]) for index in recorded
     }
     relative = tolerances(graph.function)
-    evaluators = Evaluator(), FusedEvaluator(graph.function)
+    evaluators = Evaluator(leaks=True), FusedEvaluator(graph.function)
 
     with np.errstate(all="ignore"):
         for indices, sample in graph.samples(budget):

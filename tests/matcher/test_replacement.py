@@ -1,0 +1,118 @@
+"""Graphs in which the parts of an attention have other users, or depend on each other."""
+
+import attnc
+import numpy as np
+import pytest
+from attnc.dialects.tosa_builder import Graph
+from attnc.reference.verification import verify
+from matching import check, fused, operands, ops, softmax_parts
+from xdsl.dialects.builtin import f16, f32, i32
+
+
+def test_values_that_depend_on_the_lse():
+    graph = Graph()
+    q, k, v = operands(graph, queries=7)
+    weights, total, lse = softmax_parts(q @ k)
+    source = graph.module((weights * total.apply("reciprocal")) @ (v + lse), lse)
+    assert len(ops(fused(source))) == 1
+    check(source)
+
+
+def test_two_attentions_that_read_each_others_lse():
+    graph = Graph()
+    q, k, v = operands(graph, queries=7)
+    first, second = softmax_parts(q @ k), softmax_parts((q + 1) @ k)
+    pairs = (first, second), (second, first)
+    source = graph.module(
+        *((e * total.apply("reciprocal")) @ (v + other[2]) for (e, total, _), other in pairs)
+    )
+    assert len(ops(fused(source))) == 2
+    check(source)
+
+
+def test_an_lse_that_is_used_before_the_second_matmul():
+    graph = Graph()
+    q, k, v = operands(graph)
+    weights, total, lse = softmax_parts(q @ k)
+    doubled = lse * 2
+    source = graph.module((weights * total.apply("reciprocal")) @ v, doubled)
+    assert not ops(fused(source), "tosa.matmul")
+    check(source)
+
+
+def test_a_late_quotient_as_the_bias_of_another_attention():
+    graph = Graph()
+    q, k, v = operands(graph, keys=3)
+    weights, total, _ = softmax_parts(q @ k)
+    bias = (weights @ v) * total.apply("reciprocal")
+    source = graph.module(((q + 1) @ k + bias).softmax() @ v, bias)
+    assert len(ops(fused(source))) == 2
+    check(source)
+
+
+def test_normalised_values_do_not_hide_a_transposed_softmax():
+    graph = Graph()
+    q, k, v = operands(graph)
+    source = graph.module(v.softmax().transpose(0, 2, 1) @ (q @ k).softmax().transpose(0, 2, 1))
+    assert len(ops(fused(source))) == 1
+    check(source)
+
+
+def test_one_added_to_the_sum_is_a_sink():
+    graph = Graph()
+    q, k, v = operands(graph)
+    weights = (q @ k).apply("exp")
+    source = graph.module((weights * (weights.reduce("sum") + 1).apply("reciprocal")) @ v)
+    assert ops(fused(source))[0].sinks is not None
+    check(source)
+
+
+@pytest.mark.parametrize("result", [f16, f32])
+def test_widened_values_are_read_narrow_only_for_a_narrow_result(result):
+    graph = Graph()
+    q, k, v = (x.cast(f32) for x in operands(graph, element=f16))
+    source = graph.module(((q @ k).softmax() @ v).cast(result))
+    assert ops(fused(source))[0].values.type.element_type == result
+    check(source)
+
+
+def test_layers_share_their_position():
+    graph = Graph()
+    q, k, v = operands(graph)
+    visible = graph.arange(7) <= graph.argument([1], i32).apply("maximum", 2)
+    source = graph.module(*(visible.apply("select", (q + n) @ k, -np.inf).softmax() @ v for n in (1, 2)))
+    first, second = ops(fused(source))
+    assert first.current_seq_len is second.current_seq_len is not None
+    check(source, None, np.array([4]))
+
+
+def test_a_band_made_from_irregular_literals():
+    graph = Graph()
+    q, k, v = operands(graph, queries=7)
+    squares = graph.constant(np.arange(7) ** 2, i32)
+    source = graph.module((squares <= squares.reshape(7, 1)).apply("select", q @ k, -np.inf).softmax() @ v)
+    (op,) = ops(fused(source))
+    assert op.causal and not op.mask_body.blocks
+    check(source)
+
+
+@pytest.mark.parametrize(("slot", "may_leak"), [(3, True), (6, False)])
+def test_a_hidden_nan_may_leak_only_from_a_used_slot(slot, may_leak):
+    graph = Graph()
+    q, k, v = operands(graph, queries=7)
+    j = graph.arange(7)
+    visible = (j <= j.reshape(7, 1)) & (j <= graph.argument([1], i32))
+    module = fused(graph.module(visible.apply("select", q @ k, -np.inf).softmax() @ v))
+    arguments = [np.ones(x.shape, np.float32) for x in (q, k, v)] + [np.array([5], np.int32)]
+    arguments[2][:, slot] = np.nan
+    (silenced,) = attnc.reference.run(module, arguments)
+    assert np.isfinite(silenced[:, :slot]).all() and verify(module, arguments, [silenced]).ok
+    assert verify(module, arguments, [np.full_like(silenced, np.nan)]).ok == may_leak
+
+
+def test_a_gated_product_is_left_to_the_library():
+    graph = Graph()
+    x, up, down = (graph.argument(shape, f32) for shape in ((1, 5, 4), (1, 4, 64), (1, 32, 4)))
+    halves = x @ up
+    gate, hidden = (halves.slice([0, 0, start], [1, 5, 32]) for start in (0, 32))
+    assert len(ops(fused(graph.module((gate * hidden) @ down)), "tosa.matmul")) == 2
