@@ -6,7 +6,17 @@ import pytest
 import torch
 from attnc.dialects.rock_schedule import Schedule
 from support.attention import Attention, named
-from support.formulas import band, cache, cache_window, causal, chunked, noise, positions, shifted
+from support.formulas import (
+    band,
+    cache,
+    cache_window,
+    causal,
+    chunked,
+    noise,
+    positions,
+    prefix_causal,
+    shifted,
+)
 
 PROBLEMS = named(
     {
@@ -62,3 +72,45 @@ def test_loads_through_descriptors(layout, depth, splits, device):
     )
     assert "TensorDescriptor" in problem.compiled.source(device)
     problem.check(problem.random(device))
+
+
+@pytest.mark.parametrize(("rows", "tiles"), [(16, 1), (64, 3)])
+@pytest.mark.parametrize(
+    "problem",
+    named(
+        {
+            "gqa-7": Attention(101, 101, band(30), kv_heads=2, group=7, lse=True),
+            "two-sided": Attention(150, 90, band(17, 40), {"sinks": noise(1, 1, 1, 1).float()}),
+            "cache": Attention(
+                70,
+                300,
+                lambda at: prefix_causal(at) & (at.j >= at.i + at.offset - 20),
+                {"last": positions(299, 130, 40), "offset": positions(230, 100, -30)},
+                batch=3,
+            ),
+        }
+    ),
+)
+def test_a_band_in_one_step(problem, rows, tiles, device):
+    replace(problem, schedule=Schedule(rows, 16, band=tiles)).check_thoroughly(device, poison_margin=0)
+
+
+@pytest.mark.parametrize("programs", [12, 40])
+def test_programs_that_are_dealt_by_length(programs, device):
+    schedule = Schedule(16, 32, splits=8, wave=programs, balanced=1)
+    problem = Attention(1, 900, cache, {"last": positions(*[0] * 5)}, batch=5, kv_heads=2, group=3, lse=True)
+    problem = replace(problem, schedule=schedule)
+    for last in ((899, 0, -1, 450, 31), (899,) * 5, (-1,) * 5, (0, 0, 0, 0, 5000)):
+        problem.check_thoroughly(device, poison_margin=0, last=positions(*last))
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("programs", [1, 5])
+@pytest.mark.parametrize("consumers", [1, 2, 3])
+def test_warpgroups_that_take_many_tiles_in_turn(consumers, programs, device):
+    """The first tiles of rows have no keys, and those after them have odd and even numbers of key tiles."""
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("the warp-specialised schedule is for Hopper")
+    schedule = Schedule(64 * consumers, 64, wave=programs, descriptors=1, consumers=consumers)
+    problem = Attention(700, 450, shifted(-250), kv_heads=2, group=2, depth=64, lse=True, schedule=schedule)
+    problem.check_thoroughly(device)
