@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -35,12 +35,12 @@ def sole_consumers(block: Block) -> dict[Operation, Operation | None]:
     return consumers
 
 
-def dependents(value: SSAValue, order: Mapping[Operation, int], end: int) -> set[SSAValue]:
-    """`value`, and what the ops up to position `end` of the `order` compute from it."""
+def dependents(value: SSAValue, passes: Callable[[Operation], bool]) -> set[SSAValue]:
+    """`value`, and whatever is computed from it by ops that `passes` accepts."""
     reached, stack = {value}, [value]
     while stack:
         for op in (use.operation for use in stack.pop().uses):
-            if order.get(op, end) <= end and reached.isdisjoint(op.results):
+            if passes(op) and reached.isdisjoint(op.results):
                 reached.update(op.results)
                 stack += op.results
     return reached

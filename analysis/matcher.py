@@ -80,7 +80,7 @@ def _read_attention(match: Match, softmax: Softmax, tracer: Tracer, threshold: f
     _, query, key = match.variables
     _read_products(match, softmax.logits, tracer)
     if softmax.sink is not None and not is_rebuildable(softmax.sink):
-        raise NotFusable(match.matmul, "the sink is computed by more than sums, products and casts")
+        raise NotFusable(match.matmul, "the sink is computed by more than plain arithmetic")
     match.sink = softmax.sink
     visible, match.score_function = split_mask(
         match.score_function, match.score, threshold, lambda load: threshold > -math.inf and load.uses(key)

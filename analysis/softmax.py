@@ -11,7 +11,7 @@ from ..reference.properties import axis_of
 from .algebra import apply, conjuncts
 from .expr import ONE, ZERO, Expr, const, loads_in
 from .layout import replace_axis
-from .scores import unrounded
+from .scores import split_factor, unrounded
 from .tracer import Tracer, access_of, producer_of
 
 
@@ -64,7 +64,17 @@ def _exponent(x: Expr, key: Expr) -> tuple[Expr, Counter[Expr]] | None:
     """exp(logits - shifts), where a shift is any statistic of the row. Softmax does not depend on those."""
     if (x := unrounded(x)).op != "exp":
         return None
-    logits, shifts = unrounded(x.args[0]), Counter[Expr]()
+    inner, factor = split_factor(unrounded(x.args[0]))
+    # exp((x - max) * scale). A factor above 1 could turn a finite fill into -inf.
+    if factor < 1 and (parts := _without_shifts(inner, key))[1]:
+        return parts[0] * factor, Counter(shift * factor for shift in parts[1].elements())
+    logits, shifts = _without_shifts(x.args[0], key)
+    inner, factor = split_factor(logits)
+    return unrounded(inner) * factor, shifts
+
+
+def _without_shifts(x: Expr, key: Expr) -> tuple[Expr, Counter[Expr]]:
+    logits, shifts = unrounded(x), Counter[Expr]()
     while logits.op in ("sub", "add", "neg"):
         if logits.op == "neg":
             rest, shift = const(0, logits.kind), logits.args[0]
@@ -72,6 +82,8 @@ def _exponent(x: Expr, key: Expr) -> tuple[Expr, Counter[Expr]] | None:
             rest, shift = logits.args
         elif (negated := unrounded(logits.args[1])).op == "neg":
             rest, shift = logits.args[0], negated.args[0]
+        elif (negated := unrounded(logits.args[0])).op == "neg":
+            rest, shift = logits.args[1], negated.args[0]
         else:
             break
         if shift.uses(key) or not any(_reduces(y, "max") or _reduces(y, "sum") for y in loads_in(shift)):
@@ -159,9 +171,15 @@ def guard_is_idle(
 ) -> bool:
     """Whether zeroing the weights unless `condition` holds zeroes only hidden keys, or rows of them."""
 
+    def unscaled(x: Expr) -> Expr:
+        return unrounded(split_factor(unrounded(x))[0])
+
+    def is_logits(x: Expr) -> bool:
+        return unscaled(x) is unscaled(logits)
+
     def holds_when_visible(x: Expr) -> bool:
         if x.op == "not" and x.args[0].op == "eq" and x.args[0].args[1].data == float("-inf"):
-            return unrounded(x.args[0].args[0]) is logits
+            return is_logits(x.args[0].args[0])
         return set(conjuncts(x)) <= set(conjuncts(visible))
 
     def over_keys(x: Expr, name: str) -> bool:
@@ -175,5 +193,5 @@ def guard_is_idle(
         return holds_when_visible(~reduced_element(opposite, key, tracer))
     if opposite.op == "eq" and opposite.args[1].data == float("-inf"):
         peak = unrounded(opposite.args[0])
-        return over_keys(peak, "max") and unrounded(reduced_element(peak, key, tracer)) is logits
+        return over_keys(peak, "max") and is_logits(reduced_element(peak, key, tracer))
     return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import AnyFloat
+from xdsl.dialects.builtin import AnyFloat, i32, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, Region, SSAValue
 
@@ -111,6 +111,8 @@ class Tracer:
         if op.name == "tensor.from_elements":
             position = linearize(index, self.shapes.of(op.results[0]))
             return self._scalar(op.operands[position.data]) if position.is_const else None
+        if (original := self._before_round_trip(op, index)) is not None:
+            return self._element(original, depth)
         if op.name == "tosa.gather":
             row = self._element(Access(op.operands[1], index[:2]), depth)
             if is_affine(row) and ((row >= 0) & (row < self.shapes.of(op.operands[0])[1])) is TRUE:
@@ -118,6 +120,16 @@ class Tracer:
         elif elementwise.is_elementwise(op):
             operands = [Access(value, broadcast_index(index, self.shapes.of(value))) for value in op.operands]
             return elementwise.meaning(op, [self._element(operand, depth) for operand in operands])
+        return None
+
+    def _before_round_trip(self, op: Operation, index: Index) -> Access | None:
+        """torch-mlir widens each i32 sum and narrows it again. Ranges alone cannot tell that it fits."""
+        if op.name != "tosa.cast" or (element_of(op.operands[0]), element_of(op.results[0])) != (i64, i32):
+            return None
+        wide = trace_back(Access(op.operands[0], index), self.shapes)
+        cast = wide.value.owner
+        if isinstance(cast, Operation) and cast.name == "tosa.cast" and element_of(cast.operands[0]) == i32:
+            return Access(cast.operands[0], wide.index)
         return None
 
     def _scalar(self, value: SSAValue) -> Expr | None:

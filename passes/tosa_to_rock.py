@@ -13,7 +13,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ..analysis.flow import computed_from, dependents, sole_consumers
+from ..analysis.dependencies import Dependencies
+from ..analysis.flow import computed_from, sole_consumers
 from ..analysis.layout import Access
 from ..analysis.lse import LseUse
 from ..analysis.matcher import Match, match_attention, match_gemm_gemm
@@ -84,12 +85,12 @@ def _fuse_gemm_gemm(function: FuncOp, outcome: Outcome) -> None:
     if not (candidates := [op for op in matmuls if op in fed]):
         return
     tracer, matches = Tracer(function), dict[Operation, Match]()
-    order = _order(function)
+    dependencies = Dependencies(function.body.block)
     for matmul in candidates:
         match = match_gemm_gemm(matmul, tracer)
-        if not match or not match.first or consumers[match.first] is not matmul or match.first in matches:
+        if not match or not match.first or consumers[match.first] is not matmul:
             continue
-        if match.inputs().isdisjoint(dependents(match.first.results[0], order, order[matmul])):
+        if match.first not in matches and not dependencies.rereads_product(match):
             matches[matmul] = match
     _replace_all(function, list(matches.values()), tracer, outcome)
 
@@ -98,14 +99,10 @@ def _matmuls(function: FuncOp) -> list[Operation]:
     return [op for op in function.body.block.ops if op.name == "tosa.matmul"]
 
 
-def _order(function: FuncOp) -> dict[Operation, int]:
-    return {op: position for position, op in enumerate(function.body.block.ops)}
-
-
 def _replace_all(function: FuncOp, matches: list[Match], tracer: Tracer, outcome: Outcome) -> None:
     if not matches:
         return
-    _keep_early_lses(function, matches)
+    Dependencies(function.body.block).drop_unusable_lses(matches)
     built: dict[rock.FusedGemmsOp, Match] = {}
     with replacing(function, tracer.shapes) as replacements:
         for match in matches:
@@ -137,18 +134,6 @@ def _without_unused_lse(op: rock.FusedGemmsOp) -> rock.FusedGemmsOp:
     )
     Rewriter.replace_op(op, new, [new.result, None])
     return new
-
-
-def _keep_early_lses(function: FuncOp, matches: list[Match]) -> None:
-    """An LSE that its own attention reads, or an earlier one, cannot wait for the fused op."""
-    order = _order(function)
-    needed: set[SSAValue] = set()
-    for match in sorted(matches, key=lambda match: order[match.last_op]):
-        needed |= match.inputs()
-        end = order[match.last_op]
-        match.lse_uses = [
-            use for use in match.lse_uses if needed.isdisjoint(dependents(use.value, order, end))
-        ]
 
 
 def _as_last_result(match: Match, result: SSAValue, tensors: TensorBuilder) -> SSAValue:

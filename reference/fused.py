@@ -17,6 +17,8 @@ from .numerics import is_float, round_to, visible_matmul
 
 _FILL = -5e3
 """A score this low has been masked. The mildest fill in common use is -1e4."""
+_SWALLOWING_FILL = -1e6
+"""Added to a score, a lower fill leaves nothing of it that rounding could change."""
 _LEAST_WEIGHT = 1e-30
 """What a visible key weighs at least, so that a weight of 0 always means a hidden key."""
 
@@ -28,6 +30,8 @@ class FusedEvaluator(Evaluator):
         """The floats that descend from a matmul. Masks do not, so they keep the source's rounding."""
         self.weights: set[SSAValue] = set()
         """Those that descend from an exponential since the last matmul."""
+        self.coarseness = 0.0
+        """The step of f32 at the scores of any row seen so far whose every key has a mild fill added."""
         for op in function.body.walk():
             floats = [result for result in op.results if is_float(element_of(result))]
             if isinstance(op, FusedGemmsOp) and op.score_body.blocks:
@@ -59,6 +63,9 @@ class FusedEvaluator(Evaluator):
                 return np.where(
                     result < np.inf, result, np.where(np.fmin(a, b) <= _FILL, np.fmin(a, b), result)
                 )
+            case "tosa.reduce_max", _:
+                filled = result[(result > _SWALLOWING_FILL) & (result <= _FILL)].astype(np.float32)
+                self.coarseness = max(self.coarseness, float(np.spacing(-filled).max(initial=0)))
             case "tosa.sub", [score, peak]:
                 return np.where((score == -np.inf) & (peak == -np.inf), score, result)
             case "tosa.exp", [exponent]:

@@ -114,16 +114,17 @@ def verify(
         index: Comparison(f"out{index}", "the recorded result", sizes[index]) for index in recorded
     }
     relative = tolerances(graph.function)
-    evaluators = Evaluator(leaks=True), FusedEvaluator(graph.function)
+    as_written, as_fused = Evaluator(leaks=True), FusedEvaluator(graph.function)
 
     with np.errstate(all="ignore"):
         for indices, sample in graph.samples(budget):
-            sources, fuseds = sample.evaluate(*evaluators)
+            sources, fuseds = sample.evaluate(as_written, as_fused)
             for index, (value, box), *pair in zip(indices, sample.boxes, sources, fuseds, strict=True):
                 source, fused = (_comparable(round_to(array, element_of(value))) for array in pair)
                 actual = _comparable(results[index][within(box)])
                 magnitude = _magnitude(np.where(np.isfinite(fused), fused, source))
-                allowed = relative[index] * magnitude + _underflow(element_of(value))
+                tolerance = relative[index] and relative[index] + 2 * as_fused.coarseness
+                allowed = tolerance * magnitude + _underflow(element_of(value))
                 excused = np.isnan(source) & ~np.isnan(fused)
                 with_reference[index].kept_nans += int((excused & np.isnan(actual)).sum())
                 with_reference[index].add(box, actual, fused, source, allowed)

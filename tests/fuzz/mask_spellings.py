@@ -39,6 +39,11 @@ class Masks:
         offset = self.position("offset")
         return [self.at_most(self.j(offset.element), self.i(offset.element) + offset, 0)]
 
+    def prefix_window(self):
+        offset = self.position("offset")
+        diagonal = self.i(offset.element) + offset
+        return self.behind(diagonal, diagonal)
+
     def cache(self):
         last = self.position("last")
         return [self.at_most(self.j(last.element), last, 0)]
@@ -131,6 +136,8 @@ class Masks:
 
     def at_most(self, a, b, margin):
         """a <= b + margin"""
+        if b.element == i32 and self.random.random() < 0.3:  # as torch-mlir does around every sum
+            b = (b + 1).cast(i64).cast(i32) - 1
         return self.one_of(
             lambda: a <= b + margin,
             lambda: a - margin <= b,

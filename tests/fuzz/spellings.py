@@ -1,10 +1,13 @@
 """Writes a variant as a TOSA graph, in one of many equivalent ways."""
 
+import functools
 import math
 import zlib
 
 import numpy as np
+from attnc.dialects.functions import entry_function
 from attnc.dialects.tosa_builder import Graph
+from attnc.reference.interpreter import body_and_results, evaluate, execute
 from attnc.reference.numerics import round_to
 from mask_spellings import Masks
 from xdsl.dialects.builtin import f32, f64, i32
@@ -18,7 +21,15 @@ class Spelling:
         self.arguments, self._inputs = [], {}
         self.masks = Masks(variant, self.graph, self.input, random)
         self.one_of = self.masks.one_of
-        self.module = self.graph.module(*self.attention())
+        self.conjuncts = self.masks.conjuncts()
+        self.module = self.graph.module(*self.attention(self.conjuncts))
+
+    def hides_everything(self):
+        """Then a select may leave nothing of the first matmul to fuse."""
+        function = entry_function(self.module)
+        known = dict(zip(function.args, self.arguments, strict=True))
+        masks = execute(body_and_results(function)[0], known, evaluate, [x.value for x in self.conjuncts])
+        return not np.any(functools.reduce(np.logical_and, masks, True))
 
     def input(self, name, shape, element, draw=np.random.Generator.standard_normal):
         if name not in self._inputs:
@@ -30,15 +41,17 @@ class Spelling:
     def chance(self, share=0.5):
         return self.random.random() < share
 
-    def attention(self):
+    def attention(self, conjuncts):
         v = self.variant
         q = self.matrix("q", v.heads, v.queries, v.depth)
         k = self.repeated(self.matrix("k", v.kv_heads, v.keys, v.depth))
         values = self.repeated(self.matrix("v", v.kv_heads, v.keys, v.channels))
-        conjuncts = self.masks.conjuncts()
         after = conjuncts[:1] if v.flaw == "mask_after_softmax" else []
-        scores = self.scores(q, k, conjuncts[len(after) :])
-        weights, total, peak = self.exponentials(scores)
+        # A scale may also follow the subtraction of the maximum, if nothing else is done to the scores.
+        plain = v.fill == -math.inf and not (v.cap or v.bias or v.alibi or v.sinks or v.flaw)
+        late_scale = v.scale if plain and self.chance(0.25) else 1
+        scores = self.scores(q, k, conjuncts[len(after) :], v.scale / late_scale)
+        weights, total, peak = self.exponentials(scores, late_scale)
         lse = total.apply("log")
         if peak is not None:
             lse = self.one_of(lambda: peak + lse, lambda: lse + peak)
@@ -48,7 +61,7 @@ class Spelling:
             product = self.product(weights.cast(v.element), values, scores.element)
             output, probabilities = (product * total.apply("reciprocal")).cast(v.element), None
         else:
-            probabilities = self.probabilities(scores, weights, total, lse)
+            probabilities = self.probabilities(scores * late_scale, weights, total, lse)
             for visible in after:
                 probabilities = probabilities * visible.cast(probabilities.element)
             output = self.product(probabilities.cast(v.element), values, v.element)
@@ -91,10 +104,10 @@ class Spelling:
             element
         )
 
-    def scores(self, q, k, conjuncts):
+    def scores(self, q, k, conjuncts, scale):
         v = self.variant
-        root = math.sqrt(v.scale)
-        on_q, on_k, on_scores = self.random.choice([(1, 1, v.scale), (v.scale, 1, 1), (root, root, 1)])
+        root = math.sqrt(scale)
+        on_q, on_k, on_scores = self.random.choice([(1, 1, scale), (scale, 1, 1), (root, root, 1)])
         q, k = (x if factor == 1 else x * factor for x, factor in ((q, on_q), (k, on_k)))
         element = self.random.choice([v.element, f32])
         scores = self.product(q, k.transpose(0, 1, 3, 2), element) * on_scores
@@ -115,7 +128,7 @@ class Spelling:
             )
         return self.masks.hide(scores, conjuncts).cast(self.random.choice([element, f32]))
 
-    def exponentials(self, scores):
+    def exponentials(self, scores, scale):
         """Their sum too, and the maximum that was subtracted, if any."""
         v = self.variant
         axis = 2 if v.flaw == "softmax_over_queries" else 3
@@ -133,8 +146,8 @@ class Spelling:
 
         def exponential(x):
             if peak is None:
-                return x.apply("exp")
-            return self.one_of(lambda: x - peak, lambda: x + peak.apply("negate")).apply("exp")
+                return (x * scale).apply("exp")
+            return (self.one_of(lambda: x - peak, lambda: x + peak.apply("negate")) * scale).apply("exp")
 
         summed = weights = exponential(scores)
         if v.flaw == "foreign_sum":
@@ -146,7 +159,7 @@ class Spelling:
             weights = weights.slice([0, 0, 0, first], [v.batch, v.heads, v.queries, v.keys])
         elif sink is not None:
             total = total + exponential(sink)
-        return weights, total, peak
+        return weights, total, None if peak is None else peak * scale
 
     def probabilities(self, scores, weights, total, lse):
         v = self.variant

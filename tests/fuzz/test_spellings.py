@@ -39,14 +39,13 @@ def check_spelling(variant, number):
     arrays = [to_numpy(x) for x in (results if isinstance(results, tuple) else [results])]
     verdict = verify(spelling.module, spelling.arguments, arrays)
     assert verdict.ok, f"spelling {number}: {verdict}"
-    if variant.flaw is None:
+    if variant.flaw is None and (ops or not spelling.hides_everything()):
         assert len(ops) == 1, f"spelling {number} is not fused"
-        assert (ops[0].lse is not None) >= variant.lse, (
-            f"spelling {number} computes its LSE outside the kernel"
-        )
+        if variant.lse and not variant.probabilities:
+            assert ops[0].lse is not None, f"spelling {number} computes its LSE outside the kernel"
         # With a single key, Q and K can swap their roles.
         assert ops[0].heads_per_kv == variant.ratio or variant.keys == 1, f"spelling {number} repeats K or V"
-        fused_results = verdict.comparisons[: 1 + variant.lse]
+        fused_results = verdict.comparisons[: len(ops[0].results)]
         assert not any(result.kept_nans for result in fused_results), f"spelling {number}: {verdict}"
     return ops
 

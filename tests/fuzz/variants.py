@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import bf16, f16, f32, i32, i64
 
 MASKS = (
     *("causal", "aligned_causal", "prefix", "cache", "clipped_cache", "window", "local", "two_sided"),
-    *("chunked", "document", "prefix_lm", "global_window", "tensor", "padding"),
+    *("prefix_window", "chunked", "document", "prefix_lm", "global_window", "tensor", "padding"),
 )
 FLAWS = (
     *("softmax_over_queries", "foreign_sum", "foreign_maximum", "mask_after_softmax", "scaled_probabilities"),

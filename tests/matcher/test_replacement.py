@@ -67,6 +67,15 @@ def test_one_added_to_the_sum_is_a_sink():
     check(source)
 
 
+def test_a_computed_sink():
+    graph = Graph()
+    q, k, v = operands(graph)
+    sink = (graph.argument((2, 1, 1), f32).apply("tanh").apply("abs") + 1).apply("log").apply("exp")
+    source = graph.module((q @ k).concat(sink.tile(1, 5, 1), 2).softmax().slice([0, 0, 0], [2, 5, 7]) @ v)
+    assert ops(fused(source))[0].sinks is not None
+    check(source)
+
+
 @pytest.mark.parametrize("result", [f16, f32])
 def test_widened_values_are_read_narrow_only_for_a_narrow_result(result):
     graph = Graph()
@@ -116,3 +125,13 @@ def test_a_gated_product_is_left_to_the_library():
     halves = x @ up
     gate, hidden = (halves.slice([0, 0, start], [1, 5, 32]) for start in (0, 32))
     assert len(ops(fused(graph.module((gate * hidden) @ down)), "tosa.matmul")) == 2
+
+
+def test_returned_probabilities_keep_the_lse_of_their_own_scores():
+    graph = Graph()
+    q, k, v = operands(graph, element=f16)
+    scores = (q @ k + 2000).cast(f32)
+    probabilities = (scores - softmax_parts(scores)[2]).apply("exp")
+    source = graph.module(probabilities.cast(f16) @ v, probabilities)
+    assert ops(fused(source))[0].lse is None
+    check(source)
