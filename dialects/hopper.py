@@ -207,8 +207,10 @@ class GiveTurnOp(IRDLOperation):
 
 
 @irdl_op_definition
-class TileBufferOp(IRDLOperation):
-    name = "hopper.tile_buffer"
+class TileBuffersOp(IRDLOperation):
+    """Room for some tiles, one to a slot."""
+
+    name = "hopper.tile_buffers"
 
     result = result_def(SharedType)
 
@@ -256,6 +258,28 @@ class RelayoutOp(IRDLOperation):
 
 
 @irdl_op_definition
+class RescaleOp(IRDLOperation):
+    """A product times a factor per row. A warp whose factors are all 1 skips the work."""
+
+    name = "hopper.rescale"
+
+    product = operand_def(TensorType)
+    factors = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class ComputeFirstOp(IRDLOperation):
+    """Sums of weights are computed before the next wait, which the assembler would else move ahead of them."""
+
+    name = "hopper.compute_first"
+
+    totals = operand_def(TensorType)
+
+
+@irdl_op_definition
 class StartDotOp(IRDLOperation):
     """Starts `lhs x rhs + addend`, or with `rhs` `transposed`. The operands must stay until it has ended."""
 
@@ -283,8 +307,8 @@ Hopper = Dialect(
     "hopper",
     [
         *(SpecializeOp, RingOp, BlockBuffersOp, ClaimOp, FetchBlockOp, AwaitFullOp, ReleaseOp, SlotOp),
-        *(AwaitTurnOp, GiveTurnOp, TileBufferOp, FetchTileOp, AwaitTilesOp, ReadOp, RelayoutOp),
-        *(StartDotOp, AwaitDotsOp),
+        *(AwaitTurnOp, GiveTurnOp, TileBuffersOp, RescaleOp, FetchTileOp, AwaitTilesOp, ReadOp, RelayoutOp),
+        *(ComputeFirstOp, StartDotOp, AwaitDotsOp),
     ],
     [LayoutAttr, SharedType, PendingType, RingType],
 )

@@ -5,15 +5,18 @@ So nothing is rescaled, and the loop that hides the loads runs over tiles of row
 
 from __future__ import annotations
 
-from ..analysis.algebra import ceildiv, minimum, substitute
-from ..analysis.expr import TRUE, Expr
-from ..analysis.key_bounds import Bound, solve
+from dataclasses import dataclass
+
+from ..analysis.algebra import all_of, ceildiv, minimum, select, substitute
+from ..analysis.expr import MINUS_INFINITY, TRUE, Expr
+from ..analysis.integers import saturate
+from ..analysis.key_bounds import Bound, key_range, solve
 from ..analysis.layout import delinearize
 from ..dialects.rock_schedule import Schedule
 from .kernel import K, Kernel, V
-from .problem import Problem
+from .problem import Problem, Scores
 from .rows import Rows
-from .score_tiles import ScoreTiles
+from .score_tiles import ScoreTiles, split_columns
 from .softmax import softmax_step
 from .targets import Target
 from .tile_sizes import pieces
@@ -22,21 +25,45 @@ from .tiles import KEYS, Axis, State
 MAX_SPAN = 256
 
 
-def band_of(problem: Problem, rows: int) -> tuple[Expr, int] | None:
-    """The first key that a query may see, unclipped, and how many keys a tile of rows spans from there."""
-    bounds = [part for part in solve(problem.visible, problem.key) if isinstance(part, Bound)]
-    positions = rows // problem.members if rows % problem.members == 0 else (rows - 2) // problem.members + 2
-    spans = [
-        (lower.limit, (upper.limit - lower.limit).data + positions)
-        for lower in bounds
-        for upper in bounds
-        if upper.upper and not lower.upper and (upper.limit - lower.limit).is_const
-        if not (offset := lower.limit - problem.query).uses(problem.query, problem.member)
-        and offset.within(-(2**30), 2**30)
+@dataclass(frozen=True)
+class Band:
+    """Query i sees at most keys `first .. first + width`, where `first` is i plus an offset."""
+
+    first: Expr
+    width: int
+    span: int
+    """How many keys that makes for a tile of rows."""
+    others: Expr
+    """The rest of the mask."""
+
+
+def band_of(problem: Problem, rows: int) -> Band | None:
+    if not problem.op.has_softmax or problem.likely is not problem.exact:
+        return None
+    parts = solve(problem.visible, problem.key)
+    offsets = {part: part.limit - problem.query for part in parts if isinstance(part, Bound)}
+    diagonals = [
+        b
+        for b, x in offsets.items()
+        if not x.uses(problem.query, problem.member) and x.within(-(2**32), 2**32)
     ]
-    first, span = min(spans, key=lambda pair: pair[1], default=(None, 0))
-    suits = problem.op.has_softmax and problem.likely is problem.exact and 0 < span <= MAX_SPAN
-    return (first, span) if first is not None and suits else None
+    pairs = [
+        (a, b)
+        for a in diagonals
+        for b in diagonals
+        if b.upper and not a.upper and (b.limit - a.limit).is_const
+    ]
+    positions = rows // problem.members if rows % problem.members == 0 else (rows - 2) // problem.members + 2
+    for lower, upper in pairs:
+        if 0 <= (width := (upper.limit - lower.limit).data) <= MAX_SPAN - positions:
+            others = [
+                x.condition(problem.key) if isinstance(x, Bound) else x
+                for x in parts
+                if x not in (lower, upper)
+            ]
+            first = saturate(lower.limit, -MAX_SPAN, problem.length.hi)
+            return Band(first, width, width + positions, all_of(*others))
+    return None
 
 
 class BandKernel(Kernel):
@@ -44,7 +71,7 @@ class BandKernel(Kernel):
         super().__init__(problem, schedule, target)
         band = band_of(problem, schedule.rows)
         assert band is not None
-        b, (self.first_key, self.span) = self.b, band
+        b, self.band = self.b, band
         runs = ceildiv(self.row_tiles, schedule.band)
         self.programs = problem.groups * runs
         section, run, neighbour = delinearize(
@@ -55,24 +82,39 @@ class BandKernel(Kernel):
         b.loop("tile", first, minimum(first + schedule.band, self.row_tiles), 1, {}, self._tile)
 
     def _tile(self, tile: Expr, _: State) -> State:
-        b, problem = self.b, self.problem
+        b, problem, band = self.b, self.problem, self.band
         rows = Rows(b, problem, self.group, tile * self.schedule.rows, self.schedule.rows)
-        tiles = ScoreTiles(rows, problem.exact, self.target)
-        origin = substitute(self.first_key, rows.bindings_at(rows.first))
+        tiles = ScoreTiles(
+            rows,
+            Scores(key_range(band.others, problem.key, problem.length), problem.exact.function),
+            self.target,
+        )
+        first_query = rows.first // problem.members
+        origin = b.let("origin", substitute(band.first, rows.bindings_at(rows.first)))
+        shift = b.let(
+            "shift", rows.index // problem.members - first_query, lo=0, hi=band.span - band.width - 1
+        )
+        end = b.let(
+            "band_end",
+            minimum(tiles.last, origin + rows.last // problem.members - first_query + band.width + 1),
+        )
         q, scores, values = self.load_queries(rows), [], []
-        for offset, size in pieces(self.span):
+        for offset, size in pieces(band.span):
             axis, start = Axis(KEYS, size), b.let("tile_start", origin + offset)
             keys = tiles.keys(start, axis)
-            live = (keys >= tiles.first) & (keys < tiles.last)
+            live = (keys >= tiles.first) & (keys < end)
             raw = b.let("qk", self.dot(q, self.load_keys(K, rows, start, keys, live), K))
             values.append(self.load_keys(V, rows, start, keys, live))
-            # With the band's structure in view, each piece turns out to cross only one of its edges.
-            at = rows.bindings_at(rows.index) | {problem.key: origin + offset + b.lanes(axis)}
-            lower, upper = (
-                substitute(x, at) is not TRUE
-                for x in (problem.key >= tiles.range.start, problem.key < tiles.range.end)
+            masked = tiles.masked(raw, start, keys, tiles.on_edge(start, axis))
+            # Only the columns at the band's two slanted ends are tested at run time.
+            by_register, by_thread = split_columns(b, axis)
+            edge = shift - offset - by_thread
+            after_start = (by_register >= shift.hi - offset) | (by_register >= edge)
+            before_end = (by_register <= band.width - offset - 6) | (by_register <= edge + band.width)
+            inside = (TRUE if offset >= shift.hi else after_start) & (
+                TRUE if offset + size <= band.width + 1 else before_end
             )
-            scores.append(tiles.masked(raw, start, keys, TRUE, (lower, upper)))
+            scores.append(b.let("in_band", select(inside, masked, MINUS_INFINITY)))
         weights, _, state = softmax_step(b, None, scores, tiles.exponent)
         acc = None
         for piece, v in zip(weights, values, strict=True):

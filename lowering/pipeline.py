@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects import context
-from ..passes import MigraphxToTosa, TosaToRock
+from ..passes import MigraphxToTosa, RockDetectFlashDecoding, TosaToRock
 from .emit.module import print_module
 from .fit_interpreter import FitInterpreter
 from .gridwise_to_blockwise import GridwiseToBlockwise
@@ -15,7 +15,14 @@ from .targets import Target
 
 PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
-    for kind in (MigraphxToTosa, TosaToRock, RockToGridwise, GridwiseToBlockwise, FitInterpreter)
+    for kind in (
+        MigraphxToTosa,
+        TosaToRock,
+        RockDetectFlashDecoding,
+        RockToGridwise,
+        GridwiseToBlockwise,
+        FitInterpreter,
+    )
 }
 
 
@@ -24,6 +31,7 @@ def lower(module: ModuleOp, target: Target) -> None:
     passes = [
         MigraphxToTosa(),
         TosaToRock(),
+        RockDetectFlashDecoding(),
         RockToGridwise(target.name, target.multiprocessors),
         GridwiseToBlockwise(),
     ]

@@ -128,6 +128,10 @@ class Problem:
         second = first | {self.member if self.members > 1 else self.group: ONE}
         return load.uses(self.key) and algebra.substitute(load, first) is algebra.substitute(load, second)
 
+    def loads_per_pair(self, *exprs: Expr) -> list[Expr]:
+        """The loads that read a whole tile of rows and keys."""
+        return [x for x in loads_in(*exprs) if x.uses(self.key) and x.uses(self.query, self.member)]
+
     @property
     def extra_loads(self) -> list[Expr]:
         """What the masks and the score function read along the keys."""

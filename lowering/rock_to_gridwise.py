@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -14,10 +14,10 @@ from xdsl.rewriter import Rewriter
 from ..analysis.tracer import Tracer
 from ..dialects import rock
 from ..dialects.functions import defined_functions
-from ..dialects.rock_schedule import ScheduleAttr
+from ..dialects.rock_schedule import Schedule, ScheduleAttr
 from .problem import Problem
 from .schedules import choose_schedule
-from .targets import target_named
+from .targets import Target, target_named
 
 
 def fused_ops(module: ModuleOp) -> Iterator[tuple[FuncOp, Tracer, list[rock.FusedGemmsOp]]]:
@@ -41,14 +41,20 @@ class RockToGridwise(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = target_named(self.arch, op)
         target = replace(target, multiprocessors=max(self.multiprocessors or target.multiprocessors, 1))
-        for _, tracer, ops in fused_ops(op):
-            schedules = [
-                old.properties.get("schedule") or ScheduleAttr(choose_schedule(Problem(old, tracer), target))
-                for old in ops
-            ]
-            for old, schedule in zip(ops, schedules, strict=True):
-                softmax, arch = BoolAttr.from_bool(old.has_softmax), StringAttr(target.name)
-                new = rock.GridwiseAttentionOp.rebuilt_from(
-                    old, enableSoftmax=softmax, arch=arch, schedule=schedule
-                )
-                Rewriter.replace_op(old, new)
+        assign_schedules(op, target)
+
+
+def assign_schedules(
+    module: ModuleOp, target: Target, preferred: Callable[[Problem], Schedule | None] = lambda _: None
+) -> None:
+    def schedule_for(problem: Problem) -> ScheduleAttr:
+        return ScheduleAttr(preferred(problem) or choose_schedule(problem, target))
+
+    for _, tracer, ops in fused_ops(module):
+        schedules = [op.properties.get("schedule") or schedule_for(Problem(op, tracer)) for op in ops]
+        for old, schedule in zip(ops, schedules, strict=True):
+            softmax, arch = BoolAttr.from_bool(old.has_softmax), StringAttr(target.name)
+            new = rock.GridwiseAttentionOp.rebuilt_from(
+                old, enableSoftmax=softmax, arch=arch, schedule=schedule
+            )
+            Rewriter.replace_op(old, new)

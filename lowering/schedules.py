@@ -1,110 +1,121 @@
-"""Picks a schedule by rules over the problem and the target, so that the first call is fast."""
+"""The schedules that can serve a problem on a target, and the choice among them."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
-from ..analysis.expr import TRUE, ZERO, Expr
+from ..analysis.expr import TRUE
 from ..analysis.integers import divisors, static_factor
-from ..analysis.tracer import access_of
+from ..dialects.hopper import WARPGROUP_ROWS
 from ..dialects.rock_schedule import Schedule
 from .band import band_of
+from .costs import Workload, estimate, key_bytes, shared_memory
 from .descriptors import key_value_views
 from .problem import SHORT, Problem, bytes_of
-from .split_keys import can_balance
+from .split_keys import MIN_KEYS_PER_SPLIT, can_balance
 from .targets import Target
-from .tile_sizes import padded, padded_head_sizes, pieces
-from .warp_specialized import fits_hopper
+from .tile_sizes import padded, padded_head_sizes, pieces_width
+from .warp_specialized import consumer_registers, fits_hopper
 
-_MIN_KEYS_PER_SPLIT = 256
 _FEW_ROWS = 64
+_MAX_SPLITS = 64
 
 
 def choose_schedule(problem: Problem, target: Target) -> Schedule:
-    few_rows = problem.rows.hi <= _FEW_ROWS
-    schedule = None if few_rows else _band(problem, target) or _hopper(problem, target)
-    if schedule is None:
-        schedule = _decode_tiles(problem) if few_rows else _prefill_tiles(problem, target)
-        schedule = replace(schedule, keys=min(schedule.keys, padded(problem.length.hi)))
-        schedule = _with_splits(_shrunk_to_fit(schedule, problem, target), problem, target)
-    return replace(schedule, interleave=_interleave(problem, target, few_rows))
+    return candidates(problem, target)[0]
 
 
-def _key_bytes(problem: Problem) -> int:
-    """One key and its value, as they lie in shared memory."""
-    depth, channels = padded_head_sizes(problem)
-    return depth * bytes_of(problem.k.value) + channels * bytes_of(problem.v.value)
-
-
-def _least(extent: Expr) -> int:
-    return max(extent.lo, 1)
-
-
-def _uses_descriptors(problem: Problem, target: Target) -> int:
-    return int(target.has_copy_engine and key_value_views(problem) is not None)
-
-
-def _band(problem: Problem, target: Target) -> Schedule | None:
-    band = band_of(problem, 64)
-    if band is None or band[1] > 160 or _key_bytes(problem) > 512 or problem.length.hi <= SHORT:
-        return None
-    return Schedule(64, 16, band=8, descriptors=_uses_descriptors(problem, target))
-
-
-def _hopper(problem: Problem, target: Target) -> Schedule | None:
-    if (
-        not fits_hopper(problem, target)
-        or problem.likely is not problem.exact
-        or problem.exact.keys.rest is not TRUE
-    ):
-        return None
-    if problem.groups.hi * problem.rows.hi < 128 * target.multiprocessors // 2:
-        return None
-    width = sum(size for n in (problem.head_size, problem.value_size) for _, size in pieces(n))
-    return Schedule(128, 128 if width <= 320 else 64, wave=target.multiprocessors, descriptors=1, consumers=2)
+def candidates(problem: Problem, target: Target, wide: bool = False) -> list[Schedule]:
+    """By rising estimate. `wide` adds variants that the estimate cannot tell apart, for a tuner to time."""
+    work = Workload.of(problem)
+    tilings = (
+        [_decode_tiles(problem)] if problem.rows.hi <= _FEW_ROWS else list(_prefill_tiles(problem, target))
+    )
+    if wide:
+        tilings += [variant for tiling in tilings for variant in _variants(tiling)]
+    tilings = [_shrunk_to_fit(tiling, problem, target) for tiling in tilings]
+    found = [schedule for tiling in tilings for schedule in _splits(tiling, work, target)]
+    if problem.rows.hi > _FEW_ROWS:
+        special = (*_bands(problem, target), *_hoppers(problem, target))
+        found += [x for x in special if shared_memory(x, problem) <= target.shared_memory]
+    interleave = _interleave(work, target)
+    ranked = sorted(dict.fromkeys(found), key=lambda schedule: estimate(schedule, work, target))
+    ranked = [replace(schedule, interleave=interleave) for schedule in ranked]
+    return list(dict.fromkeys([*_balanced(ranked[0], work, target), *ranked]))
 
 
 def _decode_tiles(problem: Problem) -> Schedule:
     """Bound by memory: keep about 128 KiB of keys in flight."""
-    keys = min(
-        128, max(16, padded(65536 // _key_bytes(problem) + 1) // 2), padded(problem.likely.keys.width // 2)
-    )
+    keys = min(128, padded(65536 // key_bytes(problem) + 1, 32) // 2, padded(problem.likely.keys.width))
     rows = padded(problem.rows.hi)
-    wide = rows * padded(problem.value_size) >= 8192
-    return Schedule(rows, keys, warps=8 if wide else 4, stages=3)
-
-
-def _prefill_tiles(problem: Problem, target: Target) -> Schedule:
-    """Bound by the matrix units: the largest tile whose accumulator fits in registers."""
-    width, descriptors = max(padded_head_sizes(problem)), _uses_descriptors(problem, target)
-    if bytes_of(problem.v.value) == 4 and not target.interpreted:
-        return Schedule(64 if width <= 128 else 32, 32 if width > 64 else 64, warps=4 if width <= 128 else 8)
-    if width > 256:
-        return Schedule(64, 32, warps=8, descriptors=descriptors)
-    schedule = Schedule(128, 64, warps=8 if width > 128 else 4, descriptors=descriptors)
-    if _least(problem.groups) * -(-problem.rows.hi // 128) < target.multiprocessors:
-        schedule = replace(schedule, rows=64, warps=4)
-    return schedule
-
-
-def shared_memory(schedule: Schedule, problem: Problem) -> int:
-    """An upper estimate of what Triton allocates."""
-    depth, channels = padded_head_sizes(problem)
-    element = max(bytes_of(problem.k.value), bytes_of(problem.v.value))
-    queries = schedule.rows * depth * bytes_of(problem.q.value)
-    tiles = schedule.keys * _key_bytes(problem)
-    pairs = schedule.rows * schedule.keys
-    extras = sum(
-        bytes_of(access_of(load).value)
-        * (pairs if load.uses(problem.query, problem.member) else schedule.keys)
-        for load in problem.extra_loads
+    warps = (
+        8
+        if rows * padded(problem.value_size) > 8192 and rows != 64 or rows * problem.value_size > 16384
+        else 4
     )
-    # wgmma reads its operands from shared memory, so the tile in use counts as well as those in flight.
-    copies = schedule.stages if schedule.rows >= 64 else max(schedule.stages - 1, 1)
-    total = queries + copies * (tiles + extras) + pairs * max(element, 4 * bool(extras))
-    if element == 4:  # each f32 operand is split in two
-        total += queries + 2 * tiles
-    return max(total, schedule.rows * channels * 4) + 1024
+    return Schedule(rows, keys, warps, stages=1 if problem.likely.keys.width <= keys else 3)
+
+
+def _prefill_tiles(problem: Problem, target: Target) -> Iterator[Schedule]:
+    """Bound by the matrix units: the largest tiles whose sums fit in registers."""
+    width, longest = max(padded_head_sizes(problem)), padded(problem.length.hi)
+    if bytes_of(problem.v.value) == 4 and not target.interpreted:
+        yield Schedule(
+            64 if width <= 128 else 32, min(32 if width > 64 else 64, longest), 4 if width <= 128 else 8
+        )
+        return
+    descriptors = _uses_descriptors(problem, target)
+    if width > 256:
+        yield Schedule(64, min(32, longest), warps=8, descriptors=descriptors)
+        return
+    yield Schedule(128, min(64, longest), warps=8 if width > 128 else 4, descriptors=descriptors)
+    if not target.interpreted:
+        yield from (Schedule(64, min(64, longest), stages=n, descriptors=descriptors) for n in (3, 2))
+
+
+def _variants(tiling: Schedule) -> Iterator[Schedule]:
+    yield replace(tiling, warps=12 - tiling.warps)
+    yield replace(tiling, stages=tiling.stages + 1)
+    yield replace(tiling, keys=min(tiling.keys * 2, 128), stages=2)
+    yield replace(tiling, keys=max(tiling.keys // 2, 16), stages=tiling.stages + 1)
+
+
+def _uses_descriptors(problem: Problem, target: Target) -> int:
+    views = key_value_views(problem) if target.has_copy_engine else None
+    return int(views is not None and views[1].is_all_in_use)
+
+
+def _bands(problem: Problem, target: Target) -> Iterator[Schedule]:
+    if problem.length.hi <= SHORT or bytes_of(problem.v.value) == 4:
+        return
+    for rows, run in itertools.product((128, 64), (4, 1)):
+        band = band_of(problem, rows)
+        # The scores and then the weights of the whole band must fit in a thread's registers.
+        if (
+            band is not None
+            and rows // 64 * (pieces_width(band.span) + padded(problem.value_size)) // 2 <= 224
+        ):
+            yield Schedule(rows, 16, band=run, descriptors=_uses_descriptors(problem, target))
+
+
+def _hoppers(problem: Problem, target: Target) -> Iterator[Schedule]:
+    # Its producer knows only ranges, so masks whose tiles are skipped by a test do better elsewhere.
+    tested = problem.likely is not problem.exact or (
+        problem.exact.keys.rest is not TRUE and problem.length.hi > SHORT
+    )
+    if tested or not fits_hopper(problem, target):
+        return
+    for consumers, keys in itertools.product((2, 3, 1), (128, 64)):
+        schedule = Schedule(
+            WARPGROUP_ROWS * consumers, keys, wave=target.multiprocessors, descriptors=1, consumers=consumers
+        )
+        # What a score function loads or computes from positions takes registers too.
+        busy = problem.exact.function.uses(problem.key) or problem.exact.keys.rest is not TRUE
+        if consumer_registers(problem, schedule) + busy * keys // 4 <= (128 if consumers == 3 else 192):
+            deeper = replace(schedule, stages=3)
+            yield deeper if shared_memory(deeper, problem) + 32768 <= target.shared_memory else schedule
 
 
 def _shrunk_to_fit(schedule: Schedule, problem: Problem, target: Target) -> Schedule:
@@ -116,21 +127,44 @@ def _shrunk_to_fit(schedule: Schedule, problem: Problem, target: Target) -> Sche
     return schedule
 
 
-def _with_splits(schedule: Schedule, problem: Problem, target: Target) -> Schedule:
-    """Too few row tiles leave multiprocessors idle, so several programs then share a tile's keys."""
-    keys = problem.likely.keys
-    tiles = _least(problem.groups) * -(-_least(problem.rows) // schedule.rows)
-    # Sequences of unknown lengths balance only over several waves of programs. A window makes them alike.
-    ragged = keys.start is ZERO and keys.end.uses(problem.group) and tiles * 4 > target.multiprocessors
-    wave = target.multiprocessors * (8 if ragged and problem.rows.hi <= _FEW_ROWS else 1)
-    splits = min(wave // tiles, keys.width // _MIN_KEYS_PER_SPLIT, 64)
-    if splits < 2 or not problem.op.has_softmax:
-        return schedule
-    return replace(schedule, splits=splits, wave=wave)
+def _splits(tiling: Schedule, work: Workload, target: Target) -> Iterator[Schedule]:
+    """Too few tiles of rows leave multiprocessors idle, so several programs then share a tile's keys."""
+    yield tiling
+    problem = work.problem
+    most = min(problem.likely.keys.width // (2 * MIN_KEYS_PER_SPLIT), _MAX_SPLITS) * problem.op.has_softmax
+    tiles = work.groups * -(-work.rows // tiling.rows)
+    for waves in (1, 2, 3, 4, 8):
+        wave = waves * target.multiprocessors
+        # Where the number of tiles is known only at run time, so is the number of splits.
+        splits = min(wave // max(problem.groups.lo * -(-problem.rows.lo // tiling.rows), 1), most)
+        if (
+            splits > 1
+            and wave // tiles > 1
+            and shared_memory(replace(tiling, splits=splits), problem) <= target.shared_memory
+        ):
+            yield replace(tiling, splits=splits, wave=wave)
 
 
-def _interleave(problem: Problem, target: Target, few_rows: bool) -> int:
-    """Long tiles of many heads go first, for balance, but only of as many heads as share the cache."""
-    keys = min(problem.likely.keys.width, 2**13 if not problem.length.is_const else problem.length.hi)
-    fitting = target.cache // 3 // max(keys * _key_bytes(problem), 1)
-    return max(n for n in divisors(static_factor(problem.groups)) if few_rows or n <= max(fitting, 1))
+def _balanced(best: Schedule, work: Workload, target: Target) -> Iterator[Schedule]:
+    """Equal numbers of splits even out only over several waves of small programs."""
+    problem, processors = work.problem, target.multiprocessors
+    most = min(problem.likely.keys.width // MIN_KEYS_PER_SPLIT, _MAX_SPLITS)
+    if work.is_ragged and most >= 8 and problem.rows.hi <= _FEW_ROWS and can_balance(problem, best.rows):
+        if work.groups * 8 <= processors:
+            yield replace(
+                best,
+                splits=min(most, padded(2 * processors // work.groups + 1) // 2),
+                wave=processors,
+                balanced=1,
+            )
+        elif best.splits < 4:
+            yield replace(best, splits=most, wave=work.groups + 4 * processors, balanced=1)
+
+
+def _interleave(work: Workload, target: Target) -> int:
+    """Heads that lie side by side in memory run side by side, but only as many as share the cache."""
+    problem = work.problem
+    fitting = target.cache // 6 // max(min(problem.likely.keys.width, work.length) * key_bytes(problem), 1)
+    if problem.rows.hi <= _FEW_ROWS:
+        fitting = max(problem.op.numHeadsKV.value.data, 8)
+    return max(n for n in divisors(static_factor(problem.groups)) if n <= max(fitting, 1))

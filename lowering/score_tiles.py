@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from ..analysis.algebra import all_of, apply, select
+from ..analysis.algebra import apply, rewrite, select
+from ..analysis.floats import as_integer, to_float
+from ..analysis.integers import terms_of
 from ..analysis.expr import MINUS_INFINITY, TRUE, Expr, Kind, const
 from .problem import Scores, bytes_of
 from .rows import Rows
 from .softmax import Exponent, with_fast_tanh
 from .targets import Target
-from .tiles import Axis, State, axes_of
+from .tiles import Axis, State, TileBuilder, axes_of
+
+
+def split_columns(b: TileBuilder, axis: Axis) -> tuple[Expr, Expr]:
+    """A column's number as a sum: in a matmul's result, bits 1 and 2 name the thread and the others the register.
+
+    So a test of the first part is against a constant, and no vector of keys has to stay in registers.
+    """
+    lanes = b.lanes(axis)
+    return b.let("by_register", apply("bitand", lanes, ~6), lo=0), b.let(
+        "by_thread", apply("bitand", lanes, 6), hi=6
+    )
 
 
 class ScoreTiles:
@@ -46,31 +59,33 @@ class ScoreTiles:
             return TRUE
         return (start < self.inner_first) | (start + axis.size > self.inner_last)
 
-    def masked(
-        self, raw: Expr, start: Expr, keys: Expr, on_edge: Expr, edges: tuple[bool, bool] = (True, True)
-    ) -> Expr:
-        """`keys` begin at `start`. `edges` says whether they may cross a row's start, and its end."""
+    def masked(self, raw: Expr, start: Expr, keys: Expr, on_edge: Expr) -> Expr:
+        """The scores of `keys`, which begin at `start`."""
         b, problem, axes = self.b, self.problem, axes_of(raw)
         bindings = {problem.key: keys, problem.score: raw}
-        scores = b.let("scores", b.fill(self.rows.at(self.function, bindings), axes))
+        by_register, by_thread = split_columns(b, axes[1])
+
+        def split_distance(x: Expr, _: list[Expr]) -> Expr | None:
+            """A distance such as ALiBi's costs one addition per score this way, and no conversion."""
+            distance = as_integer(x) if x.op == "float" and x.uses(problem.key) else None
+            count = 0 if distance is None else terms_of(distance).get(problem.key, 0)
+            if (
+                distance is None
+                or (distance - problem.key * count).uses(problem.key)
+                or not distance.within(-(2**22), 2**22)
+            ):
+                return None
+            near = to_float(self.rows.at(distance, {problem.key: start + by_thread}), x.kind)
+            return b.let("distance", near) + b.let("offset", to_float(by_register * count, x.kind))
+
+        scores = b.let("scores", b.fill(self.rows.at(rewrite(self.function, split_distance), bindings), axes))
 
         def mask() -> State:
-            # In a matmul's result, bits 1 and 2 of a column name the thread and the others the register.
-            # Split like this, each test is against a constant, and no vector of keys takes up registers.
-            lanes = b.lanes(axes[1])
-            by_register, by_thread = apply("bitand", lanes, ~6), start + apply("bitand", lanes, 6)
-            tests = (
-                (keys >= self.start, by_register >= self.start - by_thread),
-                (keys < self.end, by_register < self.end - by_thread),
+            after_start = (
+                TRUE if (keys >= self.start) is TRUE else by_register >= self.start - start - by_thread
             )
-            bounded = all_of(
-                *(
-                    split
-                    for (plain, split), crossed in zip(tests, edges, strict=True)
-                    if crossed and plain is not TRUE
-                )
-            )
-            visible = b.let("visible", bounded & self.rows.at(self.range.rest, bindings))
+            before_end = TRUE if (keys < self.end) is TRUE else by_register < self.end - start - by_thread
+            visible = b.let("visible", after_start & before_end & self.rows.at(self.range.rest, bindings))
             hidden = MINUS_INFINITY if problem.op.has_softmax else const(0, Kind.F32)
             return {"scores": b.let("masked", b.fill(select(visible, scores, hidden), axes))}
 

@@ -65,12 +65,14 @@ def zeros(b: TileBuilder, rows: Axis, channels: Axis) -> Expr:
 
 
 def softmax_step(
-    b: TileBuilder, state: State | None, tiles: Sequence[Expr], exponent: Exponent
+    b: TileBuilder, state: State | None, tiles: Sequence[Expr], exponent: Exponent, slack: float = 0
 ) -> tuple[list[Expr], Expr, State]:
     """Takes in tiles of scores. Gives their weights, the factor by which `acc` fades, and the new statistics."""
     peak = LOWEST if state is None else state["peak"]
     for scores in tiles:
         peak = apply("maxnum", peak, b.reduce("max", scores, axes_of(scores)[1]) * exponent.before)
+    if slack and state is not None:
+        peak = select(peak > state["peak"] + slack / exponent.after, peak, state["peak"])
     peak = b.let("new_peak", peak)
     weights = [b.let("weights", apply("exp2", (x * exponent.before - peak) * exponent.after)) for x in tiles]
     total = sum((b.reduce("sum", x, axes_of(x)[1]) for x in weights), _number(0))

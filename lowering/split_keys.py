@@ -24,6 +24,7 @@ from .tiles import SPLITS, Axis, State, axes_of
 
 MERGE_TILE = 8192
 """The most partial results that one step of a merge holds in registers."""
+MIN_KEYS_PER_SPLIT = 128
 MAX_BALANCED_GROUPS = 1024
 
 
@@ -91,8 +92,9 @@ class SplitKeysKernel(StreamingKernel):
         found = self._counter_state(counter)
         q = self.load_queries(rows)
         tiles = ScoreTiles(rows, self.problem.likely, self.target)
+        least = MIN_KEYS_PER_SPLIT if self.schedule.wave > 1 else 1
         live = b.let("live_keys", maximum(tiles.last - self.origin(tiles.first), 1))
-        share = self._share(ceildiv(live, self.splits))
+        share = self._share(maximum(ceildiv(live, self.splits), least))
         count = b.let("busy_splits", ceildiv(live, share), hi=self.splits.hi)
         part = _Part(rows, tiles, split, count, share, counter * self.splits, counter, found)
         b.branch(split < count, lambda: self._attend(part, q))
@@ -111,7 +113,9 @@ class SplitKeysKernel(StreamingKernel):
         )
         # Rounding up can cost each group one more program.
         fair = ceildiv(b.reduce("sum", live, axis), self.programs - problem.groups)
-        share = self._share(maximum(fair, ceildiv(b.reduce("max", live, axis), self.splits)))
+        share = self._share(
+            maximum(maximum(fair, MIN_KEYS_PER_SPLIT), ceildiv(b.reduce("max", live, axis), self.splits))
+        )
         counts = b.let("split_counts", ceildiv(live, share), hi=self.splits.hi)
         earlier = b.let("earlier", b.cumulative_sum(counts) <= program)
         index = b.let("index", b.reduce("sum", select(earlier, 1, 0), axis))

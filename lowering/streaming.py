@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from ..analysis.algebra import maximum, minimum
-from ..analysis.expr import TRUE, Expr
+from collections.abc import Callable
+
+from ..analysis.algebra import equal, minimum, select
+from ..analysis.expr import FALSE, TRUE, ZERO, Expr, const
 from ..analysis.layout import delinearize
 from ..analysis.tracer import access_of
 from ..dialects.rock_schedule import Schedule
@@ -13,7 +15,7 @@ from .rows import Rows
 from .score_tiles import ScoreTiles
 from .softmax import empty_statistics, softmax_step, zeros
 from .targets import Target
-from .tile_tests import sweep_visible_runs
+from .tile_tests import sweep_visible_runs, whole_tiles_from
 from .tiles import KEYS, Axis, State
 
 _VECTOR = 16
@@ -73,31 +75,44 @@ class StreamingKernel(Kernel):
         state = empty_statistics(b, rows.axis) if self.problem.op.has_softmax else {}
         state["acc"] = zeros(b, rows.axis, self.channels)
 
-        def step(tile: Expr, state: State) -> State:
-            return self._step(tiles, q, tile, tiles.on_edge(tile, self.keys), state)
-
-        def sweep_run(start: Expr, end: Expr, clear_start: Expr, clear_end: Expr, state: State) -> State:
-            lo = b.let("unmasked_start", maximum(clear_start, tiles.inner_first))
-            hi = b.let("unmasked_end", minimum(clear_end, tiles.inner_last))
+        def loop(start: Expr, end: Expr, on_edge: Callable[[Expr], Expr], state: State) -> State:
             return b.loop(
-                "tile_start",
-                start,
-                end,
-                size,
-                state,
-                lambda n, x: self._step(tiles, q, n, (n < lo) | (n + size > hi), x),
+                "tile_start", start, end, size, state, lambda n, x: self._step(tiles, q, n, on_edge(n), x)
             )
 
+        def sweep_run(start: Expr, end: Expr, clear_start: Expr, clear_end: Expr, state: State) -> State:
+            if not self.problem.loads_per_pair(tiles.range.rest):
+                return loop(start, end, lambda n: (n < clear_start) | (n >= clear_end), state)
+
+            # A mask tile that is loaded under a branch is not prefetched, and slows the other tiles too.
+            def stretch(number: Expr, state: State) -> State:
+                ends = [
+                    select(number < 1, x, select(number < 2, y, z))
+                    for x, y, z in ((start, clear_start, clear_end), (clear_start, clear_end, end))
+                ]
+                lo, hi = (
+                    b.let("stretch_start", whole_tiles_from(b, start, ends[0], size)),
+                    b.let("stretch_end", minimum(ends[1], end)),
+                )
+                return b.branch(
+                    equal(number, 1),
+                    lambda: loop(lo, hi, lambda _: FALSE, state),
+                    lambda: loop(lo, hi, lambda _: TRUE, state),
+                    state,
+                )
+
+            return b.loop("stretch", ZERO, const(3), 1, state, stretch)
+
         if tiles.range.rest is TRUE or self.problem.length.hi <= SHORT:
-            state = b.loop("tile_start", start, end, size, state, step)
+            state = loop(start, end, lambda n: tiles.on_edge(n, self.keys), state)
         else:
-            state = sweep_visible_runs(rows, tiles.range.rest, self.keys, start, end, state, sweep_run)
+            state = sweep_visible_runs(tiles, self.keys, start, end, state, sweep_run)
         return tiles.exponent.natural(state) if self.problem.op.has_softmax else state
 
     def _step(self, tiles: ScoreTiles, q: Expr, start: Expr, on_edge: Expr, state: State) -> State:
         b, keys = self.b, tiles.keys(start, self.keys)
         # V must not even be read outside the live keys: a weight of 0 does not cancel a NaN.
-        live = b.let("live", (keys < tiles.last) & (keys >= tiles.first if self._loads_along_keys else TRUE))
+        live = (keys < tiles.last) & (keys >= tiles.first if self._loads_along_keys else TRUE)
         k = self.load_keys(K, tiles.rows, start, keys, live)
         weights, acc = tiles.masked(b.let("qk", self.dot(q, k, K)), start, keys, on_edge), state["acc"]
         if self.problem.op.has_softmax:

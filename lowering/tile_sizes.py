@@ -19,3 +19,7 @@ def pieces(size: int) -> list[tuple[int, int]]:
     if half < 16 or padded(size - half) == half:
         return [(0, padded(size))]
     return [(0, half), (half, padded(size - half))]
+
+
+def pieces_width(size: int) -> int:
+    return sum(extent for _, extent in pieces(size))

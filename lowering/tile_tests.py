@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..analysis.algebra import all_of, apply, equal, minimum, select, substitute
+from ..analysis.algebra import all_of, apply, ceildiv, equal, minimum, select, substitute
 from ..analysis.expr import ZERO, Expr, Kind
 from ..analysis.integers import from_terms, terms_of
 from .rows import Rows
+from .score_tiles import ScoreTiles
 from .tile_sizes import padded
-from .tiles import KEY_TILES, Axis, State, axes_of
+from .tiles import KEY_TILES, Axis, State, TileBuilder, axes_of
 
 _KEYS_PER_TEST = 4096
 
@@ -21,9 +22,15 @@ SweepRun = Callable[[Expr, Expr, Expr, Expr, State], State]
 """Takes the start and end of a run, those of a stretch in it that needs no mask, and the state."""
 
 
+def whole_tiles_from(b: TileBuilder, origin: Expr, key: Expr, size: int) -> Expr:
+    """`key` rounded up to the start of a tile, in a form that shows the compiler its alignment."""
+    return origin + ceildiv(b.let("skipped", key - origin, lo=0, hi=key.hi), size) * size
+
+
 def sweep_visible_runs(
-    rows: Rows, condition: Expr, keys: Axis, start: Expr, end: Expr, state: State, sweep_run: SweepRun
+    scores: ScoreTiles, keys: Axis, start: Expr, end: Expr, state: State, sweep_run: SweepRun
 ) -> State:
+    rows, condition = scores.rows, scores.range.rest
     b, length = rows.b, rows.problem.length
     tiles = Axis(KEY_TILES, min(_KEYS_PER_TEST, padded(length.hi)) // keys.size)
 
@@ -33,6 +40,7 @@ def sweep_visible_runs(
         tested = b.let("tested_keys", starts + b.lanes(keys))
         b.guards[tested] = tested < length
         some, every = _TileTest(rows, tested, keys).bounds(condition)
+        every &= (starts >= scores.inner_first) & (starts + keys.size <= scores.inner_last)
         some, every = b.let("some_visible", some), b.let("all_visible", every)
 
         def next_tile(name: str, wanted: Expr, after: Expr) -> Expr:
@@ -45,11 +53,8 @@ def sweep_visible_runs(
             run_end = next_tile("run_end", ~some, run_start)
             clear_start = next_tile("clear_start", every, run_start)
             clear_end = next_tile("clear_end", ~every, clear_start)
-            # The same number, in a form that shows the compiler its alignment.
-            aligned = first + b.let("skipped", run_start - first, lo=0) // keys.size * keys.size
-            state = sweep_run(
-                b.let("run_first", aligned, lo=0, hi=length.hi), run_end, clear_start, clear_end, state
-            )
+            run_first = b.let("run_first", whole_tiles_from(b, first, run_start, keys.size), hi=length.hi)
+            state = sweep_run(run_first, run_end, clear_start, clear_end, state)
             return state | {"run_start": next_tile("next_run", some, run_end)}
 
         state = state | {"run_start": next_tile("first_run", some, ZERO)}

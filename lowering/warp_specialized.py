@@ -29,11 +29,12 @@ from .rows import Rows
 from .score_tiles import ScoreTiles
 from .softmax import softmax_step, zeros
 from .targets import Target
-from .tile_sizes import pieces
+from .tile_sizes import pieces, pieces_width
 from .tiles import HEAD, KEYS, ROWS, Axis, State, axes_of, tile_type
 
 MAX_HEAD_SIZE = 256
-FENCE = True
+_PEAK_SLACK = 8
+"""A row keeps its peak until a weight would pass 2**8. So most steps have nothing to rescale."""
 
 
 def fits_hopper(problem: Problem, target: Target) -> bool:
@@ -50,10 +51,30 @@ def fits_hopper(problem: Problem, target: Target) -> bool:
     )
 
 
+def consumer_registers(problem: Problem, schedule: Schedule) -> int:
+    """What a thread needs for its sums, scores and weights."""
+    return pieces_width(problem.value_size) // 2 + schedule.keys * 3 // 4
+
+
 def queries_in_registers(problem: Problem, schedule: Schedule) -> bool:
-    """That saves shared memory's bandwidth, where the sums, scores and weights leave room."""
-    depth, channels = (sum(size for _, size in pieces(n)) for n in (problem.head_size, problem.value_size))
-    return channels // 2 + schedule.keys * 3 // 4 + depth // 4 <= (192 if schedule.consumers < 3 else 112)
+    """That spares shared memory's bandwidth, which is scarce only with wide heads."""
+    depth = pieces_width(problem.head_size)
+    return (
+        schedule.consumers == 2 and depth > 64 and consumer_registers(problem, schedule) + depth // 4 <= 192
+    )
+
+
+def overlaps_own_dot(problem: Problem, schedule: Schedule) -> bool:
+    """That keeps two tiles of weights alive at once, for which three consumers lack the registers."""
+    return schedule.consumers < 3
+
+
+def hopper_shared_memory(problem: Problem, schedule: Schedule, q_slots: int = 1) -> int:
+    depth, channels = pieces_width(problem.head_size), pieces_width(problem.value_size)
+    tiles = q_slots * schedule.rows * depth + schedule.stages * schedule.keys * (depth + channels)
+    return (
+        2 * tiles + 4096 * schedule.consumers + 1024
+    )  # the rest is for barriers and for arranging the output
 
 
 @dataclass(frozen=True)
@@ -76,6 +97,9 @@ class WarpSpecializedKernel(Kernel):
         self.keys = Axis(KEYS, schedule.keys, Layout("product", schedule.keys))
         self.rows = Axis(ROWS, WARPGROUP_ROWS, self.keys.layout)
         self.in_registers = queries_in_registers(problem, schedule)
+        self.q_slots = (
+            1 if self.in_registers or hopper_shared_memory(problem, schedule, 2) > target.shared_memory else 2
+        )
 
         multiple = IntegerAttr(query_alignment(problem) or 0, 64)
         aligned = blockwise.AlignOp.create(
@@ -146,18 +170,14 @@ class WarpSpecializedKernel(Kernel):
 
     # The producer
 
+    def _shared(self, which: int, *shape: int) -> Attribute:
+        return hopper.SharedType(TensorType(element_of((self.problem.k, self.problem.v)[which].value), shape))
+
     def _block_buffers(self, which: int, width: int) -> SSAValue:
-        descriptor = self.descriptor(which, self.keys.size, width).value
-        contents = TensorType(
-            element_of((self.problem.k, self.problem.v)[which].value),
-            [self.schedule.stages, self.keys.size, width],
-        )
+        descriptor, slots = self.descriptor(which, self.keys.size, width).value, self.schedule.stages
+        type = self._shared(which, slots, self.keys.size, width)
         return self._make(
-            hopper.BlockBuffersOp,
-            hopper.SharedType(contents),
-            f"{'kv'[which]}_buffers",
-            self.b.arguments[descriptor],
-            self.schedule.stages,
+            hopper.BlockBuffersOp, type, f"{'kv'[which]}_buffers", self.b.arguments[descriptor], slots
         )
 
     def _produce(self) -> None:
@@ -197,10 +217,9 @@ class WarpSpecializedKernel(Kernel):
 
     def _consume(self, consumer: Expr) -> None:
         b, self.consumer = self.b, consumer
-        type = element_of(self.q.value)
         self.q_buffers = [
             self._make(
-                hopper.TileBufferOp, hopper.SharedType(TensorType(type, [WARPGROUP_ROWS, width])), "q_buffer"
+                hopper.TileBuffersOp, self._shared(K, self.q_slots, WARPGROUP_ROWS, width), "q_buffers"
             )
             for _, width in self.pieces[K]
         ]
@@ -208,31 +227,54 @@ class WarpSpecializedKernel(Kernel):
         if self.schedule.consumers > 1:
             b.branch(equal(consumer, self.schedule.consumers - 1), self._give_turn)
         self._fetch_queries(ZERO)
-
-        work, q = self._work(ZERO), self._take_queries(ZERO)
+        work = self._work(ZERO)
+        self._do(hopper.AwaitTilesOp)
         self._await_turn()
-        pending = self._start_scores(q, ZERO)
+        pending = self._start_scores(self._queries(ZERO), ZERO)
         self._give_turn()
         weights, _, state = self._softmax(self._score_tiles(work), work.top, pending, 0, ZERO, None)
-        state |= q | {"weights": self._as_factor(weights), "step": ZERO}
-        b.loop("turn", ZERO, self.turns, 1, state, self._tile_of_rows)
+        b.loop(
+            "turn",
+            ZERO,
+            self.turns,
+            1,
+            state | {"weights": self._as_factor(weights), "step": ZERO},
+            self._tile_of_rows,
+        )
 
     def _tile_of_rows(self, turn: Expr, state: State) -> State:
         """`state` already holds the weights of the tile's first keys."""
         b, work = self.b, self._work(turn)
-        tiles = self._score_tiles(work)
-        q = {name: state[name] for name in state if name.startswith("q_")}
-        inner = {name: state[name] for name in ("peak", "total", "weights", "step")}
-        for name, (_, width) in zip(("acc", "acc_rest"), self.pieces[V], strict=False):
-            inner[name] = zeros(b, self.rows, Axis(HEAD, width, Layout("product", width)))
+        tiles, q = self._score_tiles(work), self._queries(turn)
+        following = b.let("next_turn", turn + 1)
+        is_last = b.let("is_last", following >= self.turns)
+        if self.in_registers:
+            q = [
+                self._make(
+                    hopper.ReadOp,
+                    tile_type(
+                        element_of(self.q.value),
+                        (self.rows, Axis(HEAD, width, Layout("factor", self.keys.size))),
+                    ),
+                    "q_tile",
+                    x,
+                )
+                for x, (_, width) in zip(q, self.pieces[K], strict=True)
+            ]
+        prefetches = self.in_registers or self.q_slots > 1
+        if prefetches:
+            b.branch(~is_last, lambda: self._fetch_queries(following))
+        widths = zip(("acc", "acc_rest"), self.pieces[V], strict=False)
+        sums = {name: zeros(b, self.rows, Axis(HEAD, n, Layout("product", n))) for name, (_, n) in widths}
 
         def step(back: Expr, state: State) -> State:
-            start = self._tile_start(work, back)
-            weights, fade, statistics, sums = self._overlapped(q, tiles, start, state, state)
-            faded = {name: acc * fade for name, acc in sums.items()}
+            weights, fade, statistics, sums = self._overlapped(
+                q, tiles, self._tile_start(work, back), state, state
+            )
+            faded = {name: self._rescale(acc, fade) for name, acc in sums.items()}
             return statistics | faded | {"weights": weights, "step": self._next(state["step"])}
 
-        inner = b.loop("back", ONE, work.count, 1, inner, step)
+        inner = b.loop("back", ONE, work.count, 1, state | sums, step)
 
         def finish(sums: State) -> None:
             offsets = [offset for offset, _ in self.pieces[V]]
@@ -241,22 +283,31 @@ class WarpSpecializedKernel(Kernel):
             )
 
         def go_on() -> State:
-            following = b.let("next_turn", turn + 1)
-            if not self.in_registers:
+            if not prefetches:
                 self._fetch_queries(following)
-            work, q = self._work(following), self._take_queries(following)
-            weights, _, statistics, sums = self._overlapped(q, self._score_tiles(work), work.top, inner, None)
+            work = self._work(following)
+            self._do(hopper.AwaitTilesOp)
+            weights, _, statistics, sums = self._overlapped(
+                self._queries(following), self._score_tiles(work), work.top, inner, None
+            )
             finish(sums)
-            return statistics | q | {"weights": weights, "step": self._next(inner["step"])}
+            return statistics | {"weights": weights, "step": self._next(inner["step"])}
 
         def end() -> State:
             finish(self._await_sums(self._start_sums(inner), inner))
-            return q | inner
+            return inner
 
-        return b.branch(turn + 1 < self.turns, go_on, end, like=state)
+        return b.branch(~is_last, go_on, end, like=state)
+
+    def _rescale(self, acc: Expr, fade: Expr) -> Expr:
+        b = self.b
+        return b.bind(
+            self._make(hopper.RescaleOp, b.value(acc).type, None, b.value(acc), b.value(fade, like=acc)),
+            axes_of(acc),
+        )
 
     def _overlapped(
-        self, q: State, tiles: ScoreTiles, start: Expr, state: State, statistics: State | None
+        self, q: list[SSAValue], tiles: ScoreTiles, start: Expr, state: State, statistics: State | None
     ) -> tuple[Expr, Expr, State, State]:
         """One step: the softmax of the keys at `start` runs beside the product of the last weights with V."""
         step = self._next(state["step"])
@@ -264,11 +315,11 @@ class WarpSpecializedKernel(Kernel):
         scores = self._start_scores(q, step)
         sums = self._start_sums(state)
         self._give_turn()
-        weights, fade, statistics = self._softmax(tiles, start, scores, len(sums), step, statistics)
-        if FENCE:
-            self._do(hopper.AwaitFullOp, self.rings[V], state["step"])
+        weights, fade, new_statistics = self._softmax(tiles, start, scores, len(sums), step, statistics)
+        if statistics is not None and overlaps_own_dot(self.problem, self.schedule):
+            self._do(hopper.ComputeFirstOp, self.b.value(new_statistics["total"]))
         finished = self._await_sums(sums, state)
-        return self._as_factor(weights), fade, statistics, finished
+        return self._as_factor(weights), fade, new_statistics, finished
 
     def _score_tiles(self, work: _Work) -> ScoreTiles:
         return ScoreTiles(self._rows(work, self.keys.layout), self.problem.exact, self.target)
@@ -280,7 +331,7 @@ class WarpSpecializedKernel(Kernel):
     def _fetch_queries(self, turn: Expr) -> State:
         b, problem = self.b, self.problem
         rows = self._rows(self._work(turn), Layout("lines", self.pieces[K][0][1]))
-        for (offset, width), buffer in zip(self.pieces[K], self.q_buffers, strict=True):
+        for (offset, width), buffer in zip(self.pieces[K], self._queries(turn), strict=True):
             axis = Axis(HEAD, width, Layout("lines", width))
             lanes = b.lanes(axis) + offset
             place = b.address(
@@ -291,26 +342,13 @@ class WarpSpecializedKernel(Kernel):
             b.builder.insert(hopper.FetchTileOp.build(operands=[buffer, *place]))
         return {}
 
-    def _take_queries(self, turn: Expr) -> State:
-        """Once they are in registers, their buffer is free for the next ones."""
-        b, q = self.b, {}
-        self._do(hopper.AwaitTilesOp)
-        if self.in_registers:
-            for name, (_, width), buffer in zip(
-                ("q_tile", "q_rest"), self.pieces[K], self.q_buffers, strict=False
-            ):
-                axes = self.rows, Axis(HEAD, width, Layout("factor", self.keys.size))
-                q[name] = b.bind(
-                    self._make(hopper.ReadOp, tile_type(element_of(self.q.value), axes), name, buffer), axes
-                )
-            b.branch(turn + 1 < self.turns, lambda: self._fetch_queries(turn + 1))
-        return q
+    def _queries(self, turn: Expr) -> list[SSAValue]:
+        return [self._slot(buffers, turn) for buffers in self.q_buffers]
 
-    def _start_scores(self, q: State, step: Expr) -> SSAValue:
+    def _start_scores(self, q: list[SSAValue], step: Expr) -> SSAValue:
         self._do(hopper.AwaitFullOp, self.rings[K], step)
-        factors = [self.b.values[x] for x in q.values()] or self.q_buffers
         pending = None
-        for factor, buffers in zip(factors, self.buffers[K], strict=True):
+        for factor, buffers in zip(q, self.buffers[K], strict=True):
             pending = self._start_dot(factor, self._slot(buffers, step), pending, self.keys, "pending_qk")
         assert pending is not None
         return pending
@@ -340,11 +378,12 @@ class WarpSpecializedKernel(Kernel):
         raw = b.bind(self._await(running, [pending])[0], (self.rows, self.keys), "qk")
         self._do(hopper.ReleaseOp, self.rings[K], step)
         scores = tiles.masked(raw, start, tiles.keys(start, self.keys), tiles.on_edge(start, self.keys))
-        (weights,), fade, statistics = softmax_step(b, statistics, [scores], tiles.exponent)
+        (weights,), fade, statistics = softmax_step(b, statistics, [scores], tiles.exponent, _PEAK_SLACK)
         return weights, fade, statistics | {"total": b.let("new_total", statistics["total"])}
 
     def _await_sums(self, pending: list[SSAValue], state: State) -> State:
-        *sums, _ = self._await(0, [*pending, self.b.values[state["weights"]]])
+        *sums, spent = self._await(0, [*pending, self.b.values[state["weights"]]])
+        spent.name_hint = "spent_weights"
         self._do(hopper.ReleaseOp, self.rings[V], state["step"])
         return {
             name: self.b.bind(x, axes_of(state[name]), f"new_{name}")

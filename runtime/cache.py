@@ -17,13 +17,8 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "attnc"
 
 
-def load_source(source: str) -> ModuleType:
-    """Runs an emitted file as a new module.
-
-    A file is named by its content and appears by a rename, so processes may race or die at any point.
-    """
-    data = source.encode()
-    path = cache_folder() / f"graph_{hashlib.sha256(data).hexdigest()[:32]}.py"
+def store(path: Path, data: bytes) -> None:
+    """The file appears by a rename, so processes may race or die at any point."""
     try:
         if not path.is_file() or path.read_bytes() != data:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -34,6 +29,12 @@ def load_source(source: str) -> ModuleType:
         raise CompileError.at(
             str(path.parent), f"{error.strerror}; set ATTNC_CACHE_DIR to a writable folder"
         ) from None
+
+
+def load_source(source: str) -> ModuleType:
+    """Runs an emitted file as a new module. The file is named by its content."""
+    data = source.encode()
+    store(path := cache_folder() / f"graph_{hashlib.sha256(data).hexdigest()[:32]}.py", data)
     module = ModuleType("attnc_graph")
     module.__file__ = str(path)
     exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import os
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import torch
 from xdsl.dialects.builtin import ModuleOp
@@ -17,9 +18,16 @@ from ..dialects.functions import entry_function
 from ..dialects.parser import load, parse
 from ..lowering.emit.module import kernel_names, launched_kernels, print_module
 from ..lowering.pipeline import lower
+from ..dialects.rock_schedule import Schedule
+from ..lowering.problem import Problem
+from ..lowering.rock_to_gridwise import assign_schedules
 from ..lowering.targets import TARGETS, Target
 from ..passes import MigraphxToTosa, TosaToRock
 from .cache import load_source
+from .tuning import stored_schedule, tuning_folder
+
+if TYPE_CHECKING:  # it needs Triton
+    from .replay import Recorder, Replay
 
 
 class ArgumentError(CompileError, ValueError):
@@ -46,13 +54,14 @@ def compile(
 class CompiledGraph:
     """Takes the graph's arguments on one device, with any strides. Gives a tensor, or a tuple of several.
 
-    Kernels are made for a device at the first call on it.
+    Kernels are made for a device at the first call on it. `schedules` may overrule the choice for an op.
     """
 
-    def __init__(self, module: ModuleOp):
-        self._module, self._function = module, entry_function(module)
+    def __init__(self, module: ModuleOp, schedules: Callable[[Problem], Schedule | None] | None = None):
+        self.module, self._function, self._schedules = module, entry_function(module), schedules
         self._arity = len(self._function.body.block.args)
-        self._mains: dict[torch.device, Callable[..., Any]] = {}
+        self._programs: dict[torch.device, _Program] = {}
+        self._replay: Replay | None = None
         fused = [op for op in self._function.body.block.ops if isinstance(op, rock.FusedGemmsOp)]
         self.kernels = len(fused) + len(launched_kernels(module))
         """How many kernels of ours one call launches."""
@@ -62,13 +71,19 @@ class CompiledGraph:
         return print_module(self._lowered(torch.device(device)))
 
     def __call__(self, *arguments: torch.Tensor) -> Any:
+        replay = self._replay
+        if replay is not None and len(arguments) == self._arity and replay.fits(*arguments):
+            results = replay(arguments)
+            if results is not None:
+                return results
         device = self._check(arguments)
-        main = self._mains.get(device) or self._load(device)
+        program = self._programs.get(device) or self._load(device)
         try:
-            if device.type == "cuda" and device.index != torch.cuda.current_device():
-                with torch.cuda.device(device):
-                    return main(*arguments)
-            return main(*arguments) if arguments else main(device)
+            if device.type != "cuda":
+                return program.main(*arguments or [device])
+            with torch.cuda.device(device):
+                results, self._replay = program.run(arguments)
+            return results
         except ValueError as error:
             raise self._refusal(str(error)) from None
 
@@ -95,11 +110,17 @@ class CompiledGraph:
         return arguments[0].device if arguments else torch.device("cpu")
 
     def _lowered(self, device: torch.device) -> ModuleOp:
-        module = self._module.clone()
-        lower(module, self._target(device))
+        module, target, schedules = self.module.clone(), self.target(device), self._schedules
+        if schedules is None and device.type == "cuda" and tuning_folder().is_dir():
+            schedules = functools.partial(
+                stored_schedule, gpu=torch.cuda.get_device_name(device), target=target
+            )
+        if schedules is not None:
+            assign_schedules(module, target, schedules)
+        lower(module, target)
         return module
 
-    def _target(self, device: torch.device) -> Target:
+    def target(self, device: torch.device) -> Target:
         if device.type == "cpu":
             return TARGETS["cpu"]
         if device.type != "cuda" or torch.version.hip:
@@ -116,15 +137,34 @@ class CompiledGraph:
             raise self._refusal(f"{gpu.name} is too old: kernels need compute capability 8.0")
         return replace(fitting[-1], multiprocessors=gpu.multi_processor_count)
 
-    def _load(self, device: torch.device) -> Callable[..., Any]:
+    def _load(self, device: torch.device) -> _Program:
         module = self._lowered(device)
         names = [name for name, _ in kernel_names(module).values()]
         if names and importlib.util.find_spec("triton") is None:
             raise error_at(self._function, "running a kernel needs Triton: pip install triton")
         loaded = load_source(print_module(module))
-        if device.type == "cpu":
-            for name in names:
-                from .interpreter import InterpretedKernel
+        program = _Program(loaded.main)
+        if names and device.type == "cpu":
+            from .interpreter import InterpretedKernel
 
-                setattr(loaded, name, InterpretedKernel(getattr(loaded, name)))
-        return self._mains.setdefault(device, loaded.main)
+            vars(loaded).update({name: InterpretedKernel(vars(loaded)[name]) for name in names})
+        elif names:
+            from .replay import Recorder
+
+            program.recorder = Recorder.install(entry_function(module), vars(loaded), names[0])
+        return self._programs.setdefault(device, program)
+
+
+@dataclass
+class _Program:
+    """An emitted file, loaded for one device."""
+
+    main: Callable[..., Any]
+    recorder: Recorder | None = None
+
+    def run(self, arguments: tuple[torch.Tensor, ...]) -> tuple[Any, Replay | None]:
+        return (
+            (self.main(*arguments), None)
+            if self.recorder is None
+            else self.recorder.run(self.main, arguments)
+        )

@@ -38,6 +38,7 @@ def _parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     add("--device", choices=("cpu", "cuda"), help="default: the GPU, if there is one")
     add("--verify", action="store_true", help="compare with the reference, and with any out0.. in --inputs")
     add("--benchmark", action="store_true", help="time the call")
+    add("--tune", action="store_true", help="time other schedules, and keep the fastest for later runs")
     add("--seed", type=integer_type(0, 2**64 - 1), metavar="N", help="for drawn inputs (default: 0)")
     add(
         "--size",
@@ -106,6 +107,12 @@ def _run_module(module: ModuleOp, flags: argparse.Namespace) -> int:
         inputs, recorded = arrays.load_inputs(flags.inputs, function)
         inputs = [tensor.to(device) for tensor in inputs]
     compiled = compile(module)
+    if flags.tune:
+        if device != "cuda" or not inputs:
+            raise DiagnosticException("--tune times kernels, so it needs a GPU and a graph with arguments")
+        from ..runtime.tuner import tune
+
+        tune(compiled, inputs, lambda line: print(line, flush=True))
     returned = compiled(*inputs)
     results = [
         torch.as_tensor(result) for result in (returned if isinstance(returned, tuple) else [returned])

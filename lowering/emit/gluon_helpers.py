@@ -69,8 +69,26 @@ def give_turn(consumer):
 
 
 @gluon.jit
-def tile_buffer(shape: gl.constexpr, dtype: gl.constexpr):
-    return gl.allocate_shared_memory(dtype, shape, gl.NVMMASharedLayout.get_default_for(shape, dtype))
+def tile_buffers(shape: gl.constexpr, dtype: gl.constexpr):
+    layout: gl.constexpr = gl.NVMMASharedLayout.get_default_for([shape[1], shape[2]], dtype)
+    return gl.allocate_shared_memory(dtype, shape, layout)
+
+
+@gluon.constexpr_function
+def rescale_assembly(count):
+    """Registers 0 and 2 of a thread are in its two rows."""
+    test = f"setp.eq.f32 idle, ${2 * count}, 1.0; setp.eq.and.f32 idle, ${2 * count + 2}, 1.0, idle;"
+    products = " ".join(f"mul.f32 ${n}, ${n}, ${2 * count + n};" for n in range(count))
+    skip = "vote.sync.all.pred idle, idle, 0xffffffff; @idle bra.uni DONE;"
+    constraints = ["=f"] * count + [str(n) for n in range(count)] + ["f"] * count
+    return f"{{ .reg .pred idle; {test} {skip} {products} DONE: }}", ",".join(constraints)
+
+
+@gluon.jit
+def rescale(product, factors):
+    count: gl.constexpr = product.shape[1] // 2
+    assembly: gl.constexpr = rescale_assembly(count)
+    return gl.inline_asm_elementwise(assembly[0], assembly[1], [product, factors], gl.float32, False, count)
 
 
 @gluon.jit
@@ -85,6 +103,14 @@ def await_tiles():
     hopper.async_copy.wait_group(0)
     hopper.fence_async_shared()
     tl.debug_barrier()
+
+
+@gluon.jit
+def compute_first(totals):
+    """The assembler moves nothing across a loop. This one never repeats, as no total is negative."""
+    loop: gl.constexpr = """{ .reg .pred never; .reg .f32 sum; add.f32 sum, $2, $3;
+        AGAIN: setp.lt.f32 never, sum, 0.0; @never nanosleep.u32 1; @never bra AGAIN; }"""
+    gl.inline_asm_elementwise(loop, "=f,=f,f,f", [totals], gl.float32, False, 2)
 
 
 def describe_swizzled(x, block):

@@ -17,7 +17,7 @@ from .triton_kernel import KernelPrinter
 
 _CALLS = (
     *(hopper.RingOp, hopper.BlockBuffersOp, hopper.SlotOp, hopper.ClaimOp, hopper.AwaitFullOp),
-    *(hopper.ReleaseOp, hopper.AwaitTurnOp, hopper.GiveTurnOp, hopper.AwaitTilesOp),
+    *(hopper.ReleaseOp, hopper.AwaitTurnOp, hopper.GiveTurnOp, hopper.AwaitTilesOp, hopper.ComputeFirstOp),
 )
 """These are calls of the helper of the same name, on their operands."""
 
@@ -71,9 +71,11 @@ class _GluonPrinter(KernelPrinter):
         layout = layout_name(result.type)
         if isinstance(op, _CALLS):
             return Text(self._call(op))
-        if isinstance(op, hopper.TileBufferOp):
+        if isinstance(op, hopper.TileBuffersOp):
             contents = op.result.type.contents
-            return Text(f"tile_buffer({list(contents.get_shape())}, {triton_type(contents.element_type)})")
+            return Text(f"tile_buffers({list(contents.get_shape())}, {triton_type(contents.element_type)})")
+        if isinstance(op, hopper.RescaleOp):
+            return whole(f"rescale({full(args[0], op.product).code}, {args[1].code})", result)
         if isinstance(op, hopper.ReadOp):
             return whole(f"{args[0].code}.load({layout})", result)
         if isinstance(op, hopper.RelayoutOp):
@@ -104,7 +106,7 @@ class _GluonPrinter(KernelPrinter):
             place = pointer(codes[1], self.strides[op.buffer], index, tile)
             self.lines.call("fetch_tile", [codes[0], place, *codes[2 + len(index) :]])
         elif isinstance(op, hopper.AwaitDotsOp):
-            names = ", ".join("_" if tile.first_use is None else self._name(tile) for tile in op.tiles)
+            names = ", ".join(self._name(tile) for tile in op.tiles)
             self.lines.add(
                 f"{names} = hopper.warpgroup_mma_wait({op.running.value.data}, deps=[{', '.join(codes)}])"
             )

@@ -8,6 +8,7 @@ from xdsl.dialects import cf, func, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, StringAttr, TensorType
 from xdsl.ir import Operation, SSAValue
 
+from ...analysis.shapes import MAX_EXTENT
 from ...dialects import blockwise, rock
 from ...dialects.constants import constant_array
 from ...dialects.diagnostics import error_at
@@ -48,10 +49,11 @@ class _HostPrinter:
                 )
             self.texts[argument] = self.names.fresh(argument.name_hint or f"arg{argument.index}")
         parameters = [self.texts[argument] for argument in block.args]
+        free = f"range(1, {MAX_EXTENT + 1})" if self.kernels else "range(2**62)"
         last_use = {operand: op for op in block.ops for operand in op.operands}
         with self.lines.under(f"def main({', '.join(parameters or ['device'])}):"):
             for argument, name in zip(block.args, parameters, strict=True):
-                shape = tuple_text(None if n == DYNAMIC_INDEX else n for n in shape_of(argument))
+                shape = tuple_text(free if n == DYNAMIC_INDEX else n for n in shape_of(argument))
                 self.lines.add(
                     f'check_argument("{name}", {name}, {shape}, {torch_dtype(element_of(argument))})'
                 )

@@ -75,13 +75,13 @@ def describe(x, block):
 
 
 def check_argument(name, x, shape, dtype):
-    """None in `shape` stands for any extent from 1 to 2**29."""
+    """An entry of `shape` is a number or a range."""
     fits = x.shape == shape or (
         x.ndim == len(shape)
-        and all(n == want or (want is None and 0 < n <= 2**29) for n, want in zip(x.shape, shape))
+        and all(n in want if isinstance(want, range) else n == want for n, want in zip(x.shape, shape))
     )
     if not fits or x.dtype != dtype:
-        wanted = ", ".join("1..2**29" if n is None else str(n) for n in shape)
+        wanted = ", ".join(f"{n[0]}..{n[-1]}" if isinstance(n, range) else str(n) for n in shape)
         raise ValueError(
             f"{name} must be {dtype} of shape [{wanted}], but is {x.dtype} of shape {list(x.shape)}"
         )

@@ -1,0 +1,172 @@
+"""Estimates of a schedule's time, in microseconds, and of its shared memory.
+
+The constants were fitted on an H100. Only the order of the estimates matters.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..analysis.algebra import evaluate
+from ..analysis.expr import Expr, loads_in
+from ..analysis.tracer import access_of
+from ..dialects.rock_schedule import Schedule
+from .band import band_of
+from .problem import SHORT, Problem, bytes_of
+from .targets import Target
+from .tile_sizes import padded_head_sizes, pieces_width
+from .warp_specialized import hopper_shared_memory
+
+_MATRIX_OPERATIONS = 6.0e6
+"""Per microsecond and multiprocessor, on 16-bit operands."""
+_SCORES = 17_800
+"""How many scores a multiprocessor turns into weights per microsecond."""
+_PROGRAM_BYTES = 42e3
+"""What one multiprocessor can read per microsecond."""
+_MEMORY_BYTES = 22.7e3
+"""Its share of the memory's bandwidth, when all of them read."""
+_LAUNCH, _PROGRAM_START, _MERGE = 2.5, 1.5, 1.5
+_TYPICAL_LENGTH, _TYPICAL_BATCH = 4096, 4
+
+
+def key_bytes(problem: Problem) -> int:
+    """One key and its value, as they lie in shared memory."""
+    depth, channels = padded_head_sizes(problem)
+    return depth * bytes_of(problem.k.value) + channels * bytes_of(problem.v.value)
+
+
+def shared_memory(schedule: Schedule, problem: Problem) -> int:
+    """An upper estimate of what Triton allocates."""
+    if schedule.consumers:
+        return hopper_shared_memory(problem, schedule)
+    depth, channels = padded_head_sizes(problem)
+    band = band_of(problem, schedule.rows) if schedule.band else None
+    keys = schedule.keys if band is None else pieces_width(band.span)
+    element = max(bytes_of(problem.k.value), bytes_of(problem.v.value))
+    queries, tiles, pairs = (
+        schedule.rows * depth * bytes_of(problem.q.value),
+        keys * key_bytes(problem),
+        schedule.rows * keys,
+    )
+    per_pair = problem.loads_per_pair(*problem.extra_loads)
+    extras = sum(
+        bytes_of(access_of(x).value) * (pairs if x in per_pair else keys) for x in problem.extra_loads
+    )
+    # wgmma reads its operands from shared memory, so the tile in use counts as well as those in flight.
+    copies = schedule.stages if schedule.rows >= 64 else max(schedule.stages - 1, 1)
+    total = queries * (1 if band is None else copies) + copies * tiles + max(schedule.stages - 1, 1) * extras
+    if per_pair or schedule.rows < 16 * schedule.warps:  # tiles of scores change layout
+        total += min(pairs * 4, 16384)
+    if element == 4:  # each f32 operand is split in two
+        total += queries + 2 * tiles + pairs * 4
+    if problem.length.hi > SHORT:  # the tests of tiles, which run while no key is loaded
+        tested = problem.loads_per_pair(problem.likely.keys.rest)
+        total = max(total, queries + 16384 * (1 + sum(bytes_of(access_of(x).value) for x in tested)))
+    merged = schedule.rows * channels * 4 * (3 if schedule.splits > 1 else 1)
+    return max(total + 4096, merged + 1024)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The problem's sizes, with typical values for those that are known only at run time."""
+
+    problem: Problem
+    groups: int
+    rows: int
+    length: int
+    known: dict[Expr, int]
+
+    @staticmethod
+    def of(problem: Problem) -> Workload:
+        known = dict.fromkeys(problem.groups.leaves, _TYPICAL_BATCH)
+        known |= dict.fromkeys(problem.queries.leaves | problem.length.leaves, _TYPICAL_LENGTH)
+        groups, rows, length = (
+            max(int(evaluate(x, known) or 1), 1) for x in (problem.groups, problem.rows, problem.length)
+        )
+        return Workload(problem, groups, rows, length, known)
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether sequences may differ widely in their number of live keys. A window makes them alike."""
+        keys = self.problem.likely.keys
+        return keys.width >= self.length and any(x.uses(self.problem.group) for x in loads_in(keys.end))
+
+    def spans(self, rows: int) -> np.ndarray:
+        """How many keys some evenly spaced tiles of rows visit."""
+        problem, keys = self.problem, self.problem.likely.keys
+        count = -(-self.rows // rows)
+        first = np.linspace(0, count - 1, min(count, 32)).round().astype(np.int64) * rows
+        last = np.minimum(first + rows, self.rows) - 1
+        at = self.known | {problem.group: 0, problem.member: 0}
+        start = evaluate(keys.start, at | {problem.query: first // problem.members})
+        end = evaluate(keys.end, at | {problem.query: last // problem.members})
+        if start is None or end is None:
+            return np.minimum(keys.width + (last - first) // problem.members, self.length)
+        return np.broadcast_to(np.maximum(end - start, 1), first.shape)
+
+
+def estimate(schedule: Schedule, work: Workload, target: Target) -> float:
+    problem, processors = work.problem, target.multiprocessors
+    tiles = work.groups * -(-work.rows // schedule.rows)
+    spans, keys = work.spans(schedule.rows), schedule.keys
+    width = sum(padded_head_sizes(problem))
+    if schedule.band and (band := band_of(problem, schedule.rows)) is not None:
+        keys = pieces_width(band.span)
+        spans = np.minimum(spans, keys)
+    elif schedule.consumers:
+        width = pieces_width(problem.head_size) + pieces_width(problem.value_size)
+    steps = np.ceil(spans / schedule.splits / keys)
+    slowness = (6 if bytes_of(problem.v.value) == 4 else 1) * (1.6 if schedule.rows < 64 else 1)
+    matrix = 2 * schedule.rows * keys * width * slowness / _MATRIX_OPERATIONS
+    softmax = schedule.rows * keys / _SCORES
+
+    if schedule.consumers:
+        # Several warpgroups hide most of the shorter job behind the longer one.
+        step = 0.16 + 0.95 * (
+            matrix + softmax if schedule.consumers == 1 else (matrix**4 + (0.97 * softmax) ** 4) ** 0.25
+        )
+        return _LAUNCH + _makespan(steps * step + 0.4 + 0.4 * schedule.consumers, tiles, processors)
+
+    programs = tiles * schedule.splits
+    resident = min(
+        target.shared_memory // shared_memory(schedule, problem),
+        8 // schedule.warps,
+        -(-programs // processors),
+    )
+    alone = resident < 2
+    step = (matrix + softmax) * (1.25 if alone else 0.88) + (0.1 if schedule.stages > 2 or not alone else 0.4)
+    start = _PROGRAM_START / min(schedule.band or 1, 4) / max(resident, 1)
+    compute = _makespan(steps * step + start, programs, processors)
+    if schedule.band:
+        compute = max(compute, min(schedule.band, tiles // work.groups) * step)
+
+    # Each key comes from memory once, and a multiprocessor that is left alone at the end reads slowly.
+    piece = float(spans.max()) / schedule.splits * key_bytes(problem)
+    waves, rest = divmod(programs, processors)
+    if work.rows > schedule.rows:
+        memory = work.groups * float(spans.max()) * key_bytes(problem) / _MEMORY_BYTES / processors
+    elif work.is_ragged:
+        memory = (
+            max(0.6 * programs / processors * piece / _MEMORY_BYTES, piece / _PROGRAM_BYTES)
+            + 0.15 * piece / _PROGRAM_BYTES
+        )
+    else:
+        memory = piece * (
+            waves / _MEMORY_BYTES + (rest > 0) * max(rest / processors / _MEMORY_BYTES, 1 / _PROGRAM_BYTES)
+        )
+    merge = _MERGE + schedule.splits * min(schedule.rows, work.rows) * problem.value_size * 4 / _PROGRAM_BYTES
+    return (
+        _LAUNCH
+        + max(compute, memory + _PROGRAM_START * programs / processors / 2)
+        + merge * (schedule.splits > 1)
+    )
+
+
+def _makespan(costs: np.ndarray, jobs: int, workers: int) -> float:
+    """Equal jobs take whole rounds. Unequal ones, longest first, nearly even out."""
+    if costs.min() > 0.8 * costs.max():
+        return math.ceil(jobs / workers) * float(costs.mean())
+    return max(float(costs.max()), (jobs / workers + 0.2) * float(costs.mean()))

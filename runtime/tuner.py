@@ -1,0 +1,51 @@
+"""`attn-run --tune`: times the most promising schedules of each fused op, and keeps the fastest."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import torch
+from triton.runtime.errors import OutOfResources
+
+from ..dialects.rock_schedule import Schedule, ScheduleAttr
+from ..lowering.problem import Problem
+from ..lowering.rock_to_gridwise import fused_ops
+from ..lowering.schedules import candidates
+from .compiled import CompiledGraph
+from .timing import device_time
+from .tuning import path_of, save_schedule
+
+MAX_TRIALS = 16
+_GAIN = 0.99
+"""A schedule replaces the default only if it is faster by more than the noise."""
+
+
+def tune(graph: CompiledGraph, arguments: Sequence[torch.Tensor], report: Callable[[str], None]) -> None:
+    device = arguments[0].device
+    gpu, target = torch.cuda.get_device_name(device), graph.target(device)
+    problems = [Problem(op, tracer) for _, tracer, ops in fused_ops(graph.module) for op in ops]
+    distinct = {path_of(problem, gpu): problem for problem in problems}
+    # Calls take turns over copies of small inputs, which would else be timed in the cache.
+    copies = min(4 * target.cache // max(sum(x.nbytes for x in arguments), 1), 19)
+    sets = [arguments, *([x.clone() for x in arguments] for _ in range(copies))]
+
+    for number, (path, problem) in enumerate(distinct.items(), 1):
+        trials = candidates(problem, target, wide=True)
+        trials = list(dict.fromkeys([candidates(problem, target)[0], *trials]))[:MAX_TRIALS]
+        times: dict[Schedule, float] = {}
+        for count, schedule in enumerate(trials, 1):
+            trial = CompiledGraph(
+                graph.module, lambda p, s=schedule, own=path: s if path_of(p, gpu) == own else None
+            )
+            turns = itertools.cycle(sets)
+            try:
+                times[schedule] = 1e6 * device_time(lambda trial=trial, turns=turns: trial(*next(turns)))
+                outcome = f"{times[schedule]:.1f} us"
+            except OutOfResources:
+                outcome = "does not fit"
+            report(
+                f"op {number}/{len(distinct)}, trial {count}/{len(trials)}: {ScheduleAttr(schedule)}: {outcome}"
+            )
+        best = min(times, key=lambda schedule: times[schedule] * (_GAIN if schedule == trials[0] else 1))
+        report(f"op {number}: kept {ScheduleAttr(best)} in {save_schedule(problem, gpu, best, times[best])}")

@@ -1,0 +1,88 @@
+"""Schedules that were found by timing, kept on disk: one small JSON file per problem and kind of GPU."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from ..analysis.expr import TRUE, walk
+from ..dialects.diagnostics import CompileError
+from ..dialects.rock_schedule import Schedule
+from ..dialects.types import element_of, shape_of
+from ..lowering.problem import Problem
+from ..lowering.schedules import candidates
+from ..lowering.targets import Target
+from .cache import cache_folder, store
+
+FORMAT = 1
+
+
+def tuning_folder() -> Path:
+    return cache_folder() / "tuning"
+
+
+def signature(problem: Problem, gpu: str) -> dict[str, object]:
+    """What a schedule's speed depends on. Files are named after it, so it is part of their format."""
+    masks = problem.masks
+    sizes = problem.groups, problem.queries, problem.length
+    return {
+        "gpu": gpu,
+        "sizes": [
+            *(x.data if x.is_const else None for x in sizes),
+            problem.members,
+            problem.head_size,
+            problem.value_size,
+        ],
+        "operands": [
+            [str(element_of(x.value)), *(max(n, -1) for n in shape_of(x.value))]
+            for x in (problem.q, problem.k, problem.v)
+        ],
+        "softmax": problem.op.has_softmax,
+        "masks": [
+            masks.last is not None,
+            masks.window,
+            masks.causal,
+            masks.offset is not None,
+            list(masks.local or ()),
+        ],
+        "other_masks": [masks.rest is not TRUE, problem.unfilled is not TRUE],
+        "score": sorted({x.op for x in walk(problem.exact.function)} & {"load", "tanh", "exp", "select"}),
+    }
+
+
+def path_of(problem: Problem, gpu: str) -> Path:
+    digest = hashlib.sha256(json.dumps(signature(problem, gpu), sort_keys=True).encode()).hexdigest()
+    return tuning_folder() / f"{digest[:32]}.json"
+
+
+def save_schedule(problem: Problem, gpu: str, schedule: Schedule, microseconds: float) -> Path:
+    record = {
+        "format": FORMAT,
+        "problem": signature(problem, gpu),
+        "schedule": asdict(schedule),
+        "microseconds": round(microseconds, 2),
+    }
+    store(path := path_of(problem, gpu), (json.dumps(record, indent=1) + "\n").encode())
+    return path
+
+
+def stored_schedule(problem: Problem, gpu: str, target: Target) -> Schedule | None:
+    """Only a schedule that is known to fit the problem is used."""
+    path = path_of(problem, gpu)
+    if not path.is_file():
+        return None
+    try:
+        record = json.loads(path.read_text("utf-8-sig"))
+        if record["format"] != FORMAT:
+            raise ValueError(f"it has format {record['format']!r}, and this version reads {FORMAT}")
+        schedule = Schedule(**record["schedule"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        place = (
+            f"{path}:{error.lineno}:{error.colno}" if isinstance(error, json.JSONDecodeError) else str(path)
+        )
+        raise CompileError.at(
+            place, f"cannot read this tuning file ({error}); delete it, or tune again"
+        ) from None
+    return next((x for x in candidates(problem, target, wide=True) if x == schedule), None)
