@@ -22,6 +22,7 @@ class Dependencies:
     def drop_unusable_lses(self, matches: Collection[Match]) -> None:
         """An LSE that its own fused op reads, or an earlier one, cannot wait for that op."""
         replaced = {match.last_op for match in matches}
+        inputs = {value for match in matches for value in match.inputs()}
         needed: set[SSAValue] = set()
         for match in sorted(matches, key=lambda match: self._order[match.last_op]):
             needed |= match.inputs()
@@ -29,14 +30,14 @@ class Dependencies:
                 use
                 for use in match.lse_uses
                 if needed.isdisjoint(self._up_to(match.last_op, use.value))
-                and not _meets_scores(use.value, match, replaced)
+                and not _meets_scores(use.value, match, replaced, inputs)
             ]
 
     def _up_to(self, end: Operation, value: SSAValue) -> set[SSAValue]:
         return dependents(value, lambda op: self._order.get(op, 0) <= self._order[end])
 
 
-def _meets_scores(lse: SSAValue, match: Match, replaced: set[Operation]) -> bool:
+def _meets_scores(lse: SSAValue, match: Match, replaced: set[Operation], inputs: set[SSAValue]) -> bool:
     """Whether something like `exp(scores - lse)` outlives the fusion.
 
     Its scores keep the source's rounding, which the kernel's LSE would not cancel.
@@ -44,5 +45,5 @@ def _meets_scores(lse: SSAValue, match: Match, replaced: set[Operation]) -> bool
     assert match.first is not None
     lses = {use.value.owner for use in match.lse_uses}
     from_scores = dependents(match.first.results[0], lambda op: op not in replaced and op not in lses)
-    returned = {value for value in from_scores if any(not use.operation.results for use in value.uses)}
-    return bool(returned) and not returned.isdisjoint(dependents(lse, lambda op: op not in replaced))
+    live = {x for x in from_scores if x in inputs or any(not use.operation.results for use in x.uses)}
+    return bool(live) and not live.isdisjoint(dependents(lse, lambda op: op not in replaced))

@@ -40,6 +40,8 @@ def _solve_conjunct(condition: Expr, key: Expr) -> list[Bound | Expr]:
         return [condition]
     ((term, count),) = terms
     rest = gap - term * count
+    if all(map(_fills_i64, condition.args)) and sum(map(_fills_i64, terms_of(rest))) > 1:
+        return [condition]  # moving one side across could overflow
     if term is not key or abs(count) != 1:  # the limit is about to be scaled
         rest = saturate(rest, *sorted((-count * (term.lo - 1), -count * (term.hi + 1))))
     bound = Bound(True, rest // -count) if count < 0 else Bound(False, -(rest // count))
@@ -52,6 +54,10 @@ def _solve_conjunct(condition: Expr, key: Expr) -> list[Bound | Expr]:
     if term.op == ("max" if bound.upper else "min"):
         return solve(all_of(*map(bound.condition, term.args)), key)
     return [condition]
+
+
+def _fills_i64(x: Expr) -> bool:
+    return not x.within(-(2**61), 2**61)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from ..dialects.rock_attention import FLOATS, MAX_HEAD_SIZE
 from ..dialects.types import element_of
 from . import algebra, elementwise
 from .attention import Attention
-from .expr import ZERO, Expr, Index, leaf, loads_in, range_of, variable, walk
+from .expr import ZERO, Expr, Index, Kind, leaf, loads_in, range_of, variable, walk
 from .layout import Access, broadcast_index, trace_forward
+from .logic import COMPARISONS
 from .lse import LseUse, find_lse_uses
 from .named_masks import is_rebuildable, name_masks
 from .scores import split_mask, unrounded, widen
@@ -82,6 +83,7 @@ def _read_attention(match: Match, softmax: Softmax, tracer: Tracer, threshold: f
     if softmax.sink is not None and not is_rebuildable(softmax.sink):
         raise NotFusable(match.matmul, "the sink is computed by more than plain arithmetic")
     match.sink = softmax.sink
+    _refuse_ranked_scores(match, tracer)
     visible, match.score_function = split_mask(
         match.score_function, match.score, threshold, lambda load: threshold > -math.inf and load.uses(key)
     )
@@ -98,6 +100,15 @@ def _read_attention(match: Match, softmax: Softmax, tracer: Tracer, threshold: f
     match.masks = name_masks(algebra.all_of(visible, *guards), query, key)
     if not guards:
         match.lse_uses = find_lse_uses(match, softmax, tracer)
+
+
+def _refuse_ranked_scores(match: Match, tracer: Tracer) -> None:
+    """The kernel's scores are rounded otherwise than the graph's, so `score >= max(scores)` could fail."""
+    for x in walk(match.score_function, into_loads=False):
+        if x.op in (*COMPARISONS, "floor", "ceil") and x.uses(match.score):
+            for load in loads_in(x):
+                if tracer.is_score(access_of(load).value) and (op := producer_of(load)) is not None:
+                    raise NotFusable(op, "the scores are compared with this, which comes from a matmul too")
 
 
 def match_gemm_gemm(matmul: Operation, tracer: Tracer) -> Match | None:
@@ -178,8 +189,10 @@ def _read_products(match: Match, logits: Expr, tracer: Tracer) -> None:
     if element_of(v.value) not in FLOATS or element_of(match.matmul.results[0]) not in FLOATS:
         raise NotFusable(match.matmul, "V must be f16, bf16 or f32")
 
-    match.score = raw = leaf("score", product.kind, None, *range_of(i32))
-    scaled = raw * (q_scale * k_scale) if raw.kind.is_float else raw
+    match.score = raw = leaf("score", Kind.of(element_of(q.value)), None, *range_of(i32))
+    scaled = algebra.narrow(
+        raw * (q_scale * k_scale) if raw.kind.is_float else raw, element_of(first.results[0])
+    )
     match.score_function = widen(algebra.narrow(algebra.substitute(logits, {product: scaled}), f32), raw)
 
     match.set_matrices(q, k, v, (depth, channel), widths)

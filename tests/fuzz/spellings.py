@@ -98,6 +98,8 @@ class Spelling:
         def flip(x):
             return x.transpose(0, 1, 3, 2)
 
+        if self.chance(0.2):  # as PyTorch's SDPA is exported
+            a, b = a.cast(f32), b.cast(f32)
         accumulator = self.random.choice([a.element, f32])
         flipped = self.chance(0.25)
         return (flip(flip(b).matmul(flip(a), accumulator)) if flipped else a.matmul(b, accumulator)).cast(

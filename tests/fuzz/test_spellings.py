@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from spellings import Spelling
 from variants import variants
 
-GRAPHS = int(os.environ.get("ATTNC_FUZZ_GRAPHS", 100))
+GRAPHS = int(os.environ.get("ATTNC_FUZZ_GRAPHS", 200))
 SEED = int(os.environ.get("ATTNC_FUZZ_SEED", 0))
 SPELLINGS = 2
 
@@ -57,8 +57,7 @@ def check_variant(variant):
     return len(ops)
 
 
-def test_every_spelling_fuses_alike_and_is_right(tmp_path, monkeypatch):
-    monkeypatch.setenv("ATTNC_CACHE_DIR", str(tmp_path))
+def test_every_spelling_fuses_alike_and_is_right():
     counts = Counter()
 
     @seed(SEED)

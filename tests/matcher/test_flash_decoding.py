@@ -73,3 +73,11 @@ def test_an_unnamed_mask_on_the_global_key():
 )
 def test_any_other_split_stays_a_batch_axis(change):
     assert detected(split_graph(**change)).splitKV.value.data == 1
+
+
+def test_other_attributes_are_kept():
+    module = fused(split_graph())
+    (op,) = ops(module)
+    op.softmaxType, op.attributes["vendor.note"] = f32, i64
+    (op,) = ops(fused(module, attnc.passes.RockDetectFlashDecoding()))
+    assert (op.splitKV.value.data, op.softmaxType, op.attributes["vendor.note"]) == (4, f32, i64)

@@ -6,7 +6,7 @@ import pytest
 from attnc.dialects.tosa_builder import Graph
 from attnc.reference.verification import verify
 from matching import check, fused, operands, ops, softmax_parts
-from xdsl.dialects.builtin import f16, f32, i32
+from xdsl.dialects.builtin import f16, f32, i32, i64
 
 
 def test_values_that_depend_on_the_lse():
@@ -135,3 +135,31 @@ def test_returned_probabilities_keep_the_lse_of_their_own_scores():
     source = graph.module(probabilities.cast(f16) @ v, probabilities)
     assert ops(fused(source))[0].lse is None
     check(source)
+
+
+def test_probabilities_that_a_later_attention_reads_keep_their_lse():
+    graph = Graph()
+    q, k, v = operands(graph, queries=7, element=f16)
+    scores = (q @ k + 2000).cast(f32)
+    probabilities = (scores - softmax_parts(scores)[2]).apply("exp").cast(f16)
+    source = graph.module(probabilities @ v, (q @ k).softmax() @ probabilities)
+    assert [op.lse for op in ops(fused(source))] == [None, None]
+    check(source)
+
+
+@pytest.mark.parametrize("element", [f16, f32])
+def test_scores_that_are_compared_with_their_own_maximum(element):
+    graph = Graph()
+    q, k, v = operands(graph, element=element)
+    scores = (q * 0.3) @ k
+    check(graph.module((scores >= scores.reduce("max")).apply("select", scores, -np.inf).softmax() @ v))
+
+
+@pytest.mark.parametrize("keys", [7, 300])
+@pytest.mark.parametrize("positions", [(-(2**63), 2**62), (2**62, -(2**63)), (3, 5)])
+def test_positions_whose_difference_overflows(positions, keys):
+    graph = Graph()
+    q, k, v = operands(graph, keys=keys)
+    visible = graph.arange(keys, i64) + graph.argument([1], i64) <= graph.argument([1], i64)
+    source = graph.module(visible.apply("select", q @ k, -np.inf).softmax() @ v)
+    check(source, None, *(np.array([position]) for position in positions))

@@ -194,6 +194,24 @@ func.func @scores_as_integers(%q: !q, %kt: !kt, %v: !v) -> !q {
 }
 
 // CHECK: softmax not fused
+// CHECK-NEXT: blocked by tosa.reduce_max at {{.*}}: the scores are compared with this
+func.func @best_keys_only(%q: !q, %kt: !kt, %v: !v) -> !q {
+  %zero = "tosa.const"() <{values = dense<0.0> : !zero}> : () -> !zero
+  %qk = tosa.matmul %q, %kt, %zero, %zero : (!q, !kt, !zero, !zero) -> !scores
+  %peak = tosa.reduce_max %qk {axis = 2 : i32} : (!scores) -> !rows
+  %best = tosa.greater_equal %qk, %peak : (!scores, !rows) -> tensor<2x4x8xi1>
+  %fill = "tosa.const"() <{values = dense<0xFF800000> : !one}> : () -> !one
+  %masked = tosa.select %best, %qk, %fill : (tensor<2x4x8xi1>, !scores, !one) -> !scores
+  %e = tosa.exp %masked : (!scores) -> !scores
+  %sum = tosa.reduce_sum %e {axis = 2 : i32} : (!scores) -> !rows
+  %inverse = tosa.reciprocal %sum : (!rows) -> !rows
+  %shift = "tosa.const"() <{values = dense<0> : !shift}> : () -> !shift
+  %p = tosa.mul %e, %inverse, %shift : (!scores, !rows, !shift) -> !scores
+  %out = tosa.matmul %p, %v, %zero, %zero : (!scores, !v, !zero, !zero) -> !q
+  return %out : !q
+}
+
+// CHECK: softmax not fused
 // CHECK-NEXT: blocked by tosa.matmul at {{.*}}: the matmul has zero points
 func.func @zero_points(%q: tensor<2x4x3xi8>, %kt: tensor<2x3x8xi8>, %v: !v) -> !q {
   %zero_i8 = "tosa.const"() <{values = dense<5> : !shift}> : () -> !shift
