@@ -66,6 +66,8 @@ def _remainder(a: Expr, b: Expr) -> Expr | None:
 
 
 def _power(base: Expr, exponent: Expr) -> Expr | None:
+    if base.is_const and exponent.is_const:
+        return apply("pow", base, exponent)
     if base.is_const and base.data > 0 and base.data != 1:
         return apply("exp2", exponent * apply("log2", base))
     if exponent.is_const and exponent.data in (0.5, -0.5):
@@ -128,6 +130,12 @@ _DATA_OPERANDS = {"tosa.mul": 2, "tosa.negate": 1}
 
 def is_elementwise(op: Operation) -> bool:
     return op.name in _NAMES or op.name in _PREDICATES
+
+
+def is_discontinuous(op: Operation) -> bool:
+    """Whether the last bit of a float operand can change the op's result by much."""
+    to_integer = op.name == "tosa.cast" and not Kind.of(element_of(op.results[0])).is_float
+    return to_integer or _NAMES.get(op.name) in ("eq", "gt", "ge", "floor", "ceil")
 
 
 def meaning(op: Operation, args: Sequence[Expr]) -> Expr | None:

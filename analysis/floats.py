@@ -36,7 +36,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "fast_tanh": np.tanh,
     "erf": np.vectorize(math.erf),
+    "pow": np.power,
 }
+_CORRECTLY_ROUNDED = ("add", "sub", "mul", "neg", "min", "max", "maxnum", "abs", "floor", "ceil")
+APPROXIMATED = frozenset(FUNCTIONS).difference(_CORRECTLY_ROUNDED)
+"""A kernel may get the last bits of these wrong."""
 
 _EXACT_INTEGERS: dict[Attribute, int] = {bf16: 2**8, f16: 2**11, f32: 2**24, f64: 2**53}
 """Up to this size a type holds every integer."""

@@ -15,7 +15,8 @@ from ..dialects.diagnostics import error_at
 from ..dialects.types import element_of
 from . import elementwise, limits
 from .affine import is_affine
-from .expr import TRUE, Expr, Index, Kind, const, leaf, load, loads_in
+from .expr import TRUE, Expr, Index, Kind, const, leaf, load, loads_in, walk
+from .floats import APPROXIMATED
 from .flow import computed_from
 from .layout import RESHAPES, Access, broadcast_index, linearize, step_back, trace_back
 from .literals import Literals
@@ -119,7 +120,11 @@ class Tracer:
                 return self._element(Access(op.operands[0], (index[0], row, index[2])), depth)
         elif elementwise.is_elementwise(op):
             operands = [Access(value, broadcast_index(index, self.shapes.of(value))) for value in op.operands]
-            return elementwise.meaning(op, [self._element(operand, depth) for operand in operands])
+            args = [self._element(operand, depth) for operand in operands]
+            # A mask such as `3 ** j == 243` must hide exactly what the source hides.
+            decides = elementwise.is_discontinuous(op) and not self.is_score(op.results[0])
+            if not (decides and any(x.op in APPROXIMATED and x.kind.is_float for x in walk(*args))):
+                return elementwise.meaning(op, args)
         return None
 
     def _before_round_trip(self, op: Operation, index: Index) -> Access | None:

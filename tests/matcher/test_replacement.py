@@ -163,3 +163,14 @@ def test_positions_whose_difference_overflows(positions, keys):
     visible = graph.arange(keys, i64) + graph.argument([1], i64) <= graph.argument([1], i64)
     source = graph.module(visible.apply("select", q @ k, -np.inf).softmax() @ v)
     check(source, None, *(np.array([position]) for position in positions))
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_mask_that_needs_the_last_bit_of_a_function(given):
+    graph = Graph()
+    q, k, v = operands(graph)
+    wanted = graph.argument([1], f32) if given else graph.constant(3, f32).apply("pow", 5)
+    visible = graph.constant(3, f32).apply("pow", graph.arange(7, f32)).apply("equal", wanted)
+    source = graph.module(visible.apply("select", q @ k, -np.inf).softmax() @ v)
+    assert ops(fused(source))
+    check(source, None, *[np.array([243.0])] * given)
