@@ -42,6 +42,8 @@ from .types import element_of, require, shape_of
 
 PREFETCH = "blockwise.prefetch"
 """On an `scf.for`: its loads should be issued some iterations ahead."""
+UNROLL = "blockwise.unroll"
+"""On an `scf.for` with constant bounds."""
 IN_SOFTWARE = "blockwise.in_software"
 """On a `rock.convert` between f32 and bf16: it is to be done by integer arithmetic."""
 

@@ -24,11 +24,12 @@ _MATRIX_OPERATIONS = 6.0e6
 """Per microsecond and multiprocessor, on 16-bit operands."""
 _SCORES = 17_800
 """How many scores a multiprocessor turns into weights per microsecond."""
-_PROGRAM_BYTES = 42e3
+_PROGRAM_BYTES = 48e3
 """What one multiprocessor can read per microsecond."""
 _MEMORY_BYTES = 22.7e3
 """Its share of the memory's bandwidth, when all of them read."""
 _LAUNCH, _PROGRAM_START, _MERGE = 2.5, 1.5, 1.5
+_MAX_SIMULATED_TILES = 2**18
 _TYPICAL_LENGTH, _TYPICAL_BATCH = 4096, 4
 
 
@@ -94,11 +95,11 @@ class Workload:
         keys = self.problem.likely.keys
         return keys.width >= self.length and any(x.uses(self.problem.group) for x in loads_in(keys.end))
 
-    def spans(self, rows: int) -> np.ndarray:
+    def spans(self, rows: int, samples: int = 32) -> np.ndarray:
         """How many keys some evenly spaced tiles of rows visit."""
         problem, keys = self.problem, self.problem.likely.keys
         count = -(-self.rows // rows)
-        first = np.linspace(0, count - 1, min(count, 32)).round().astype(np.int64) * rows
+        first = np.linspace(0, count - 1, min(count, samples)).round().astype(np.int64) * rows
         last = np.minimum(first + rows, self.rows) - 1
         at = self.known | {problem.group: 0, problem.member: 0}
         start = evaluate(keys.start, at | {problem.query: first // problem.members})
@@ -163,6 +164,18 @@ def estimate(schedule: Schedule, work: Workload, target: Target) -> float:
         + max(compute, memory + _PROGRAM_START * programs / processors / 2)
         + merge * (schedule.splits > 1)
     )
+
+
+def dealt_imbalance(schedule: Schedule, work: Workload, interleave: int) -> float:
+    """The busiest program's work over the mean, when tiles are dealt as the warp-specialised kernel does."""
+    row_tiles = -(-work.rows // schedule.rows)
+    if not schedule.wave < work.groups * row_tiles <= _MAX_SIMULATED_TILES:
+        return 1
+    rising = np.repeat(np.ceil(work.spans(schedule.rows, row_tiles) / schedule.keys) + 1, interleave)
+    costs = np.resize(np.concatenate([rising, rising[::-1]]), work.groups * row_tiles)[::-1]
+    rounds = np.pad(costs, (0, -len(costs) % schedule.wave)).reshape(-1, schedule.wave)
+    loads = rounds[::2].sum(0) + rounds[1::2].sum(0)[::-1]
+    return float(loads.max() / loads.mean())
 
 
 def _makespan(costs: np.ndarray, jobs: int, workers: int) -> float:

@@ -16,18 +16,18 @@ from xdsl.traits import Pure, SymbolOpInterface
 from ..analysis.expr import Expr
 from ..dialects import blockwise, rock
 from ..dialects.diagnostics import error_at
+from ..dialects.rock_schedule import Schedule
 from ..passes.dead_ops import erase_dead_ops
 from ..passes.tensors import assert_requirements
 from .band import BandKernel, band_of
-from .kernel import Kernel
-from .split_keys import SplitKeysKernel
-from .streaming import StreamingKernel
-from .warp_specialized import WarpSpecializedKernel, fits_hopper
-from ..dialects.rock_schedule import Schedule
 from .describe import describe_problem
+from .kernel import Kernel
 from .problem import Problem
 from .rock_to_gridwise import fused_ops
+from .split_keys import SplitKeysKernel
+from .streaming import StreamingKernel
 from .targets import Target, target_named
+from .warp_specialized import WarpSpecializedKernel, fits_hopper
 
 
 @dataclass(frozen=True)

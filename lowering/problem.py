@@ -9,19 +9,19 @@ import math
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import AnyFloat, IntegerType, f32, i32
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import SSAValue
 
 from ..analysis import algebra
-from ..analysis.expr import ONE, TRUE, ZERO, Expr, Index, Kind, const, leaf, loads_in, range_of, variable
+from ..analysis.expr import ONE, TRUE, ZERO, Expr, Kind, const, leaf, loads_in, range_of, variable
+from ..analysis.fused_ops import matrix_element, read_masks, read_score
 from ..analysis.key_bounds import KeyRange, key_range
 from ..analysis.layout import Access, trace_forward
-from ..analysis.named_masks import NamedMasks
 from ..analysis.scores import split_fills, split_mask, widen
-from ..analysis.tracer import Tracer, read_region
+from ..analysis.tracer import Tracer
 from ..dialects import rock
 from ..dialects.diagnostics import error_at
 from ..dialects.rock_attention import MAX_HEAD_SIZE
-from ..dialects.types import element_of, shape_of
+from ..dialects.types import element_of
 
 SHORT = 256
 """With no more keys than this, looking for tiles to skip costs more than it saves."""
@@ -59,7 +59,7 @@ class Problem:
         self.query, self.key, self.depth, self.channel = map(variable, (q[1], k[2], q[2], v[2]))
         kv_group, chunk = self.group // chunks, self.group % chunks
         head = kv_group * self.members + self.member
-        self._position = head, self.query, self.key
+        position = head, self.query, self.key
 
         indices = [
             (head, self.query, self.depth),
@@ -68,7 +68,7 @@ class Problem:
             (head * chunks + chunk, self.query, self.channel),
         ]
         *inputs, result = (
-            _matrix(*matrix, index) for matrix, index in zip(op.matrices, indices, strict=True)
+            matrix_element(*matrix, index) for matrix, index in zip(op.matrices, indices, strict=True)
         )
         self.q, self.k, self.v = (tracer.stored(access)[0] for access in inputs)
         self.out = self._destination(result)
@@ -76,9 +76,9 @@ class Problem:
         self.sink = None if op.sinks is None else tracer.element(op.sinks, (head, self.query))
 
         self.score = leaf("score", Kind.of(element_of(op.queries)), None, *range_of(i32))
-        function = self._read(op.score_body, op.score_inputs, [self.score], self.score)
+        function = read_score(op, self.score, position, tracer)
         function = widen(algebra.narrow(function, f32), self.score)
-        self.masks = self._named_masks(head)
+        self.masks = read_masks(op, position, tracer)
         visible = self.masks.predicate(self.query, self.key)
         if chunks > 1:
             size = self.length // chunks
@@ -97,23 +97,6 @@ class Problem:
             if self.unfilled is not TRUE:
                 self.fill_ceiling = bound + margin
                 self.likely = Scores(key_range(visible & self.unfilled, self.key, self.length), function)
-
-    def _named_masks(self, head: Expr) -> NamedMasks:
-        op = self.op
-        last, offset = (
-            None if value is None else self.tracer.element(value, [ZERO if shape_of(value) == (1,) else head])
-            for value in (op.current_seq_len, op.prefix_offset)
-        )
-        window = None if op.slidingWindowSize is None else op.slidingWindowSize.value.data
-        sides = None if op.localWindow is None else op.localWindow.get_values()
-        rest = self._read(op.mask_body, op.mask_inputs, [], TRUE)
-        return NamedMasks(last, window, op.causal is not None, offset, sides and (sides[0], sides[1]), rest)
-
-    def _read(self, region: Region, inputs: tuple[SSAValue, ...], leading: list[Expr], default: Expr) -> Expr:
-        if not region.blocks:
-            return default
-        elements = [self.tracer.element(x, self._position[-len(shape_of(x)) :]) for x in inputs]
-        return read_region(region, leading + elements, self._position)
 
     def _destination(self, access: Access) -> Access:
         """The kernel stores a result in the layout and type that it is next given."""
@@ -137,11 +120,6 @@ class Problem:
         """What the masks and the score function read along the keys."""
         loads = loads_in(self.exact.function, self.exact.keys.rest, self.likely.keys.rest)
         return [load for load in loads if load.uses(self.key)]
-
-
-def _matrix(value: SSAValue, transposed: bool, index: Index) -> Access:
-    index = (index[0], index[2], index[1]) if transposed else index
-    return Access(value, index[-len(shape_of(value)) :])
 
 
 def bytes_of(value: SSAValue) -> int:

@@ -11,7 +11,7 @@ from ..analysis.integers import divisors, static_factor
 from ..dialects.hopper import WARPGROUP_ROWS
 from ..dialects.rock_schedule import Schedule
 from .band import band_of
-from .costs import Workload, estimate, key_bytes, shared_memory
+from .costs import Workload, dealt_imbalance, estimate, key_bytes, shared_memory
 from .descriptors import key_value_views
 from .problem import SHORT, Problem, bytes_of
 from .split_keys import MIN_KEYS_PER_SPLIT, can_balance
@@ -24,11 +24,15 @@ _MAX_SPLITS = 64
 
 
 def choose_schedule(problem: Problem, target: Target) -> Schedule:
-    return candidates(problem, target)[0]
+    return next(_ranked(problem, target, wide=False))
 
 
 def candidates(problem: Problem, target: Target, wide: bool = False) -> list[Schedule]:
     """By rising estimate. `wide` adds variants that the estimate cannot tell apart, for a tuner to time."""
+    return list(dict.fromkeys(_ranked(problem, target, wide)))
+
+
+def _ranked(problem: Problem, target: Target, wide: bool) -> Iterator[Schedule]:
     work = Workload.of(problem)
     tilings = (
         [_decode_tiles(problem)] if problem.rows.hi <= _FEW_ROWS else list(_prefill_tiles(problem, target))
@@ -40,10 +44,9 @@ def candidates(problem: Problem, target: Target, wide: bool = False) -> list[Sch
     if problem.rows.hi > _FEW_ROWS:
         special = (*_bands(problem, target), *_hoppers(problem, target))
         found += [x for x in special if shared_memory(x, problem) <= target.shared_memory]
-    interleave = _interleave(work, target)
     ranked = sorted(dict.fromkeys(found), key=lambda schedule: estimate(schedule, work, target))
-    ranked = [replace(schedule, interleave=interleave) for schedule in ranked]
-    return list(dict.fromkeys([*_balanced(ranked[0], work, target), *ranked]))
+    for schedule in (*_balanced(ranked[0], work, target), *ranked):
+        yield replace(schedule, interleave=_interleave(schedule, work, target))
 
 
 def _decode_tiles(problem: Problem) -> Schedule:
@@ -161,10 +164,18 @@ def _balanced(best: Schedule, work: Workload, target: Target) -> Iterator[Schedu
             yield replace(best, splits=most, wave=work.groups + 4 * processors, balanced=1)
 
 
-def _interleave(work: Workload, target: Target) -> int:
+def _interleave(schedule: Schedule, work: Workload, target: Target) -> int:
     """Heads that lie side by side in memory run side by side, but only as many as share the cache."""
-    problem = work.problem
-    fitting = target.cache // 6 // max(min(problem.likely.keys.width, work.length) * key_bytes(problem), 1)
+    problem, choices = work.problem, divisors(static_factor(work.problem.groups))
+    in_cache = target.cache / max(min(problem.likely.keys.width, work.length) * key_bytes(problem), 1)
+    if schedule.consumers and problem.groups.is_const and problem.rows.is_const:
+        # Tiles are dealt in a fixed order, which at some sizes gives the same programs all the long ones.
+        def cost(heads: int) -> float:
+            spill = 0.01 * min(heads / in_cache, 0.7) + 0.1 * min(max(heads / in_cache - 0.7, 0), 2)
+            return dealt_imbalance(schedule, work, heads) + spill
+
+        return min(choices, key=cost)
+    fitting = in_cache * (0.7 if schedule.consumers else 0.25)
     if problem.rows.hi <= _FEW_ROWS:
         fitting = max(problem.op.numHeadsKV.value.data, 8)
-    return max(n for n in divisors(static_factor(problem.groups)) if n <= max(fitting, 1))
+    return max(n for n in choices if n <= max(fitting, 1))

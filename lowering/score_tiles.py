@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..analysis.algebra import apply, rewrite, select
+from ..analysis.expr import MINUS_INFINITY, TRUE, Expr, Kind, const
 from ..analysis.floats import as_integer, to_float
 from ..analysis.integers import terms_of
-from ..analysis.expr import MINUS_INFINITY, TRUE, Expr, Kind, const
 from .problem import Scores, bytes_of
 from .rows import Rows
 from .softmax import Exponent, with_fast_tanh

@@ -17,13 +17,14 @@ from ..dialects import blockwise
 from .problem import Problem
 from .rows import Rows
 from .score_tiles import ScoreTiles
-from .softmax import LOWEST, zeros
+from .softmax import LOWEST, empty_statistics, zeros
 from .streaming import StreamingKernel
 from .tile_sizes import padded
 from .tiles import SPLITS, Axis, State, axes_of
 
 MERGE_TILE = 8192
 """The most partial results that one step of a merge holds in registers."""
+MAX_UNROLLED = 16
 MIN_KEYS_PER_SPLIT = 128
 MAX_BALANCED_GROUPS = 1024
 
@@ -187,6 +188,26 @@ class SplitKeysKernel(StreamingKernel):
             ]
             return [select(busy, tiles[0], LOWEST), *tiles[1:]]
 
+        def highest(split: Expr, state: State) -> State:
+            return {"peak": apply("maxnum", state["peak"], stored(split, "peak")[0])}
+
+        def add_one(split: Expr, state: State) -> State:
+            peaks, totals, sums = stored(split, "peak", "total", "acc")
+            fade = b.let("fade", apply("exp", peaks - peak))
+            return {"total": state["total"] + totals * fade, "acc": state["acc"] + sums * fade}
+
+        # A few splits are added one by one, with all their loads in flight and no exchange between threads.
+        if (
+            self.splits.hi <= MAX_UNROLLED
+            and self.splits.hi * rows.axis.size * self.channels.size <= 4 * MERGE_TILE
+        ):
+            start, most = empty_statistics(b, rows.axis), const(self.splits.hi)
+            peak = b.loop("part", ZERO, most, 1, {"peak": start["peak"]}, highest, blockwise.UNROLL)["peak"]
+            sums = {"total": start["total"], "acc": zeros(b, rows.axis, self.channels)}
+            sums = b.loop("part", ZERO, most, 1, sums, add_one, blockwise.UNROLL)
+            self.finish_checked(rows, q, {"peak": peak, **sums})
+            return {}
+
         every = Axis(SPLITS, padded(self.splits.hi, 2))
         some = Axis(SPLITS, min(every.size, max(MERGE_TILE // (rows.axis.size * self.channels.size), 1)))
         peaks, totals, *sums = stored(b.lanes(every, "splits"), "peak", "total", *["acc"] * (some == every))
@@ -201,7 +222,9 @@ class SplitKeysKernel(StreamingKernel):
             acc = b.reduce("sum", sums[0] * fades, every)
         else:
             acc = b.fill(zeros(b, rows.axis, self.channels), (some,) * (some.size > 1))
-            acc = b.loop("first_split", ZERO, part.count, some.size, {"acc": acc}, add, prefetch=True)["acc"]
+            acc = b.loop("first_split", ZERO, part.count, some.size, {"acc": acc}, add, blockwise.PREFETCH)[
+                "acc"
+            ]
             acc = b.reduce("sum", acc, some) if some.size > 1 else acc
         total = b.let("merged_total", b.reduce("sum", totals * fades, every))
         self.finish_checked(rows, q, {"peak": peak, "total": total, "acc": b.let("merged_acc", acc)})

@@ -9,14 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..analysis.algebra import all_of, apply, ceildiv, equal, minimum, select, substitute
-from ..analysis.expr import ZERO, Expr, Kind
-from ..analysis.integers import from_terms, terms_of
+from ..analysis.expr import ZERO, Expr, Kind, loads_in
+from ..analysis.integers import from_terms, never_falls, terms_of
+from ..dialects import blockwise
 from .rows import Rows
 from .score_tiles import ScoreTiles
 from .tile_sizes import padded
 from .tiles import KEY_TILES, Axis, State, TileBuilder, axes_of
 
-_KEYS_PER_TEST = 4096
+_KEYS_PER_TEST = 16384
 
 SweepRun = Callable[[Expr, Expr, Expr, Expr, State], State]
 """Takes the start and end of a run, those of a stretch in it that needs no mask, and the state."""
@@ -32,14 +33,15 @@ def sweep_visible_runs(
 ) -> State:
     rows, condition = scores.rows, scores.range.rest
     b, length = rows.b, rows.problem.length
-    tiles = Axis(KEY_TILES, min(_KEYS_PER_TEST, padded(length.hi)) // keys.size)
+    per_test = _KEYS_PER_TEST // (4 if rows.problem.loads_per_pair(condition) else 1)
+    tiles = Axis(KEY_TILES, max(min(per_test, padded(length.hi)) // keys.size, 2))
 
     def section(first: Expr, state: State) -> State:
         starts = b.let("tile_starts", first + b.lanes(tiles) * keys.size)
         stop = b.let("section_end", minimum(first + tiles.size * keys.size, end))
         tested = b.let("tested_keys", starts + b.lanes(keys))
-        b.guards[tested] = tested < length
-        some, every = _TileTest(rows, tested, keys).bounds(condition)
+        b.guards[tested] = (tested < length) & (starts < stop)
+        some, every = _TileTest(rows, starts, tested, keys).bounds(condition)
         every &= (starts >= scores.inner_first) & (starts + keys.size <= scores.inner_last)
         some, every = b.let("some_visible", some), b.let("all_visible", every)
 
@@ -67,11 +69,15 @@ def sweep_visible_runs(
 class _TileTest:
     """Per key tile: whether a condition may hold for some pair of row and key, and whether it must for all."""
 
-    def __init__(self, rows: Rows, keys: Expr, axis: Axis):
+    def __init__(self, rows: Rows, starts: Expr, keys: Expr, axis: Axis):
+        self.starts = starts
         self.b, self.problem, self.rows, self.keys, self.axis = rows.b, rows.problem, rows, keys, axis
 
     def bounds(self, condition: Expr) -> tuple[Expr, Expr]:
-        if not (self._uses_row(condition) and condition.uses(self.problem.key)):
+        on_positions = (
+            condition.op in ("le", "lt") and not loads_in(condition) and self._separate(condition) is not None
+        )
+        if not on_positions and not (self._uses_row(condition) and condition.uses(self.problem.key)):
             least, greatest = self._span(condition)
             return greatest, least
         if condition.op == "not":
@@ -94,6 +100,11 @@ class _TileTest:
         """The least and greatest value of what depends on only the row, or on only the key."""
         if self._uses_row(x):
             return self.rows.extreme("min", x), self.rows.extreme("max", x)
+        key = self.problem.key
+        if x.kind is Kind.INT and never_falls(x, key) and not loads_in(x):
+            return self.rows.at(x, {key: self.starts}), self.rows.at(
+                x, {key: self.starts + (self.axis.size - 1)}
+            )
         values = self.rows.at(x, {self.problem.key: self.keys})
         return self.b.reduce("min", values, self.axis), self.b.reduce("max", values, self.axis)
 
@@ -120,6 +131,6 @@ class _TileTest:
             return {"count": b.let("count", state["count"], lo=0, hi=rows.axis.size) + select(holds, 1, 0)}
 
         counts = b.loop(
-            "row", first, end, 1, {"count": b.fill(ZERO, axes_of(self.keys))}, count, prefetch=True
+            "row", first, end, 1, {"count": b.fill(ZERO, axes_of(self.keys))}, count, blockwise.PREFETCH
         )["count"]
         return b.reduce("max", counts, self.axis) > 0, equal(b.reduce("min", counts, self.axis), end - first)

@@ -37,7 +37,6 @@ from ..dialects.hopper import Layout, LayoutAttr, RelayoutOp
 from ..dialects.types import element_of, shape_of
 from ..passes.materialize import Materializer, wrapped
 
-
 SPLITS, ROWS, KEY_TILES, KEYS, HEAD = range(5)
 """The places of the axes that tiles have."""
 
@@ -238,9 +237,9 @@ class TileBuilder(Materializer):
         step: int,
         state: State,
         body: Callable[[Expr, State], State],
-        prefetch: bool = False,
+        hint: str | None = None,
     ) -> State:
-        """`prefetch` asks for loads to run ahead, as they do anyway where they feed a dot."""
+        """`hint` is `blockwise.PREFETCH` or `blockwise.UNROLL`."""
         last = end.hi - 1
         if start.is_const:
             last -= (last - start.data) % step
@@ -255,8 +254,8 @@ class TileBuilder(Materializer):
 
         self._fill_block(block, build, state)
         loop = self.builder.insert(scf.ForOp(*bounds, initial, block))
-        if prefetch:
-            loop.attributes[blockwise.PREFETCH] = UnitAttr()
+        if hint is not None:
+            loop.attributes[hint] = UnitAttr()
         return self._rebind(loop.results, state)
 
     def loop_while(

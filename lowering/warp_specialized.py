@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import IntegerAttr, TensorType, UnitAttr, f32, i32
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ..analysis.algebra import ceildiv, equal, maximum, minimum, select, substitute
-from ..analysis.expr import ONE, TRUE, ZERO, Expr, Operand, const
+from ..analysis.expr import ONE, ZERO, Expr, Operand, const
 from ..analysis.integers import never_falls
 from ..analysis.layout import Access, delinearize
 from ..dialects import blockwise, hopper

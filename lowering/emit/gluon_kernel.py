@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import TensorType
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation
 
 from ...dialects import blockwise, hopper
 from ...dialects.types import shape_of

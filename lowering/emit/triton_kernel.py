@@ -151,6 +151,8 @@ class KernelPrinter:
         arguments = ", ".join(bounds[:2] if bounds[2] == "1" else bounds)
         ahead = blockwise.PREFETCH in loop.attributes
         iterator = f"tl.range({arguments}, num_stages={_PREFETCH_DEPTH})" if ahead else f"range({arguments})"
+        if blockwise.UNROLL in loop.attributes:
+            iterator = f"tl.static_range({arguments})"
         with self.names.scope():
             self._body(f"for {self._name(counter)} in {iterator}:", loop.body.block, names)
 
