@@ -37,10 +37,7 @@ def compile_offline(module, capability, extent=4096):
 
     for name, _ in kernel_names(module).values():
         setattr(loaded, name, Recorder(getattr(loaded, name)))
-    arguments = [
-        torch.empty([n if n >= 0 else extent for n in shape_of(x)], dtype=eval(torch_dtype(element_of(x))), device="meta")
-        for x in entry_function(module).body.block.args
-    ]
+    arguments = [_placeholder(x, extent) for x in entry_function(module).body.block.args]
     driver = mock.Mock()
     driver.get_current_target.return_value = GPUTarget("cuda", capability, 32)
     driver.get_current_device.return_value = driver.get_current_stream.return_value = 0
@@ -49,11 +46,18 @@ def compile_offline(module, capability, extent=4096):
     return [_inspect(kernel) for kernel in compiled]
 
 
+def _placeholder(value, extent):
+    dtype = getattr(torch, torch_dtype(element_of(value)).removeprefix("torch."))
+    return torch.empty([n if n >= 0 else extent for n in shape_of(value)], dtype=dtype, device="meta")
+
+
 def _inspect(kernel):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
-        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
         sass = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", file.name], text=True)
     registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
     return Binary(kernel.metadata.shared, registers, stack, sass)
