@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from attnc.tools import attn_run
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -26,6 +27,12 @@ def test_snippets_run_on_the_cpu(page, monkeypatch):
     assert snippets
     for skipped, code in snippets:
         exec(compile("\n" * skipped + code, ROOT / page, "exec"), names)
+
+
+def test_the_example_op_runs(tmp_path):
+    (_, graph), *_ = blocks("docs/ops.md", "mlir")
+    (path := tmp_path / "example.mlir").write_text(graph)
+    assert attn_run.run([str(path), "--verify", "--device", "cpu"]) == 0
 
 
 @pytest.mark.parametrize(
