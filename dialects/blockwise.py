@@ -48,7 +48,10 @@ IN_SOFTWARE = "blockwise.in_software"
 """On a `rock.convert` between f32 and bf16: it is to be done by integer arithmetic."""
 
 _TYPED = "operands attr-dict `:` functional-type(operands, results)"
-_ACCESS = "$buffer `[` $indices `]` (`if` $mask^ `:` type($mask))? attr-dict `in` type($buffer) `[` type($indices) `]`"
+_ACCESS = (
+    "$buffer `[` $indices `]` (`if` $mask^ `:` type($mask))? attr-dict"
+    " `in` type($buffer) `[` type($indices) `]`"
+)
 
 
 @irdl_attr_definition
@@ -80,7 +83,7 @@ class KernelOp(IRDLOperation):
 
 @irdl_op_definition
 class LaunchOp(IRDLOperation):
-    """Runs `programs` instances of a kernel on `inputs`, then `outputs`. The results are the filled outputs."""
+    """Runs `programs` instances of a kernel on `inputs`, then `outputs`. Gives the filled outputs."""
 
     name = "blockwise.launch"
 

@@ -272,7 +272,7 @@ class RescaleOp(IRDLOperation):
 
 @irdl_op_definition
 class ComputeFirstOp(IRDLOperation):
-    """Sums of weights are computed before the next wait, which the assembler would else move ahead of them."""
+    """Keeps the assembler from moving the next wait ahead of the sums of the weights."""
 
     name = "hopper.compute_first"
 

@@ -115,11 +115,10 @@ class BandKernel(Kernel):
                 TRUE if offset + size <= band.width + 1 else before_end
             )
             scores.append(b.let("in_band", select(inside, masked, MINUS_INFINITY)))
-        weights, _, state = softmax_step(b, None, scores, tiles.exponent)
-        acc = None
-        for piece, v in zip(weights, values, strict=True):
+        weights, _fade, state = softmax_step(b, None, scores, tiles.exponent)
+        acc = b.let("acc", self.dot(weights[0], values[0], V))
+        for piece, v in zip(weights[1:], values[1:], strict=True):
             acc = b.let("acc", self.dot(piece, v, V, acc))
-        assert acc is not None
         self.finish(
             rows, tiles.exponent.natural(state) | {"total": b.let("total", state["total"]), "acc": acc}
         )

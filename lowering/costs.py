@@ -40,7 +40,7 @@ def key_bytes(problem: Problem) -> int:
 
 
 def shared_memory(schedule: Schedule, problem: Problem) -> int:
-    """An upper estimate of what Triton allocates."""
+    """About what Triton allocates. Where it takes too much, the runtime asks again with a lower limit."""
     if schedule.consumers:
         return hopper_shared_memory(problem, schedule)
     depth, channels = padded_head_sizes(problem)

@@ -61,7 +61,7 @@ def named_masks(problem: Problem) -> list[str]:
 
 
 def formula(x: Expr, problem: Problem) -> str:
-    """With i for the query, j for the key and s for the raw score. A tensor shows by its name in the source."""
+    """With i for the query, j for the key and s for the raw score. A tensor goes by its name."""
     names = {
         problem.query: "i",
         problem.key: "j",

@@ -64,7 +64,7 @@ def key_value_views(problem: Problem) -> tuple[StridedView, StridedView] | None:
 
 
 def query_alignment(problem: Problem) -> int | None:
-    """What must divide the strides of Q for its rows to be copied 16 bytes at a time; None if they cannot be."""
+    """What must divide Q's strides for its rows to be copied 16 bytes at a time; None if they cannot be."""
     q, extents = problem.q, problem.tracer.shapes.of(problem.q.value)
     # Of a stride that it gets at run time, Triton knows only whether 16 divides it.
     multiple = ALIGNMENT // bytes_of(q.value) if all(n.is_const for n in extents) else 16

@@ -15,11 +15,13 @@ from ..dialects import context
 from ..dialects.diagnostics import origin, where
 from ..dialects.rock_schedule import Schedule
 from ..passes import MigraphxToTosa, TosaToRock
+from .band import band_of
 from .describe import describe_problem, formula, other_masks
 from .problem import Problem
 from .rock_to_gridwise import fused_ops
 from .schedules import choose_schedule
 from .targets import Target
+from .tile_sizes import pieces_width
 
 _PICTURE = 12, 48
 """The most rows and columns of the picture."""
@@ -33,7 +35,7 @@ def explain(module: ModuleOp, target: Target, mask_threshold: float | None = Non
     softmaxes = {op: _place(op) for op in module.walk() if _is_softmax_sum(op)}
     destinations = {op: _destination(op) for op in softmaxes}
     outcome = TosaToRock(mask_threshold).fuse(module)
-    reports: dict[Operation, list[str]] = dict.fromkeys(softmaxes, [])
+    reports: dict[Operation, list[str]] = {op: [] for op in softmaxes}
     for _, tracer, ops in fused_ops(module):
         for op in ops:
             softmax = outcome.fused.get(op) or op
@@ -88,14 +90,21 @@ def _fused(problem: Problem, schedule: Schedule) -> list[str]:
             f"the fill of {fill:g} is plain arithmetic and hides no tile;"
             f' if it means -inf, use --tosa-to-rock="mask-threshold={fill:g}"'
         )
-    kind = (
-        f"split keys, up to {schedule.splits} ways, merged in the launch"
-        if schedule.splits > 1
-        else "streaming"
-    )
+    if schedule.band and (band := band_of(problem, schedule.rows)) is not None:
+        keys = pieces_width(band.span)
+        visited = f"tiles visited: one per {schedule.rows} rows" + (
+            f", {min(keys / problem.length.data, 1):.1%} of the keys" if problem.length.is_const else ""
+        )
+        picture = _visited_tiles(problem, schedule)[1:]
+        return [*lines, f"schedule: one-shot band; {schedule.rows} rows x {keys} keys", visited, *picture]
+    kind, workers = "streaming", f"{schedule.warps} warps"
+    if schedule.splits > 1:
+        kind = f"split keys, up to {schedule.splits} ways{' by length' * schedule.balanced}, merged in the launch"
+    elif schedule.consumers:
+        kind, workers = "warp-specialised", f"{schedule.consumers} warpgroup(s) and a producer"
     lines.append(
-        f"schedule: {kind}; {schedule.rows} rows x {schedule.keys} keys per tile, {schedule.warps} warps,"
-        f" {schedule.stages} stages" + ", TMA loads" * schedule.descriptors
+        f"schedule: {kind}; {schedule.rows} rows x {schedule.keys} keys per tile, {workers},"
+        f" {schedule.stages} stage(s)" + ", TMA loads" * schedule.descriptors
     )
     return lines + _visited_tiles(problem, schedule)
 
@@ -113,7 +122,7 @@ def _unskipped_fill(problem: Problem) -> float | None:
 
 
 def _visited_tiles(problem: Problem, schedule: Schedule) -> list[str]:
-    """For the first group. A position that is known only at run time is taken as large as it can usefully be."""
+    """For the first group. A run-time position is taken to be at the end of the cache."""
     keys = problem.likely.keys
     if not (problem.length.is_const and problem.queries.is_const):
         return ["tiles visited: depends on the run-time lengths"]

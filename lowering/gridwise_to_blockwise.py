@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr, i32
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr, TensorType, i32
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.tensor import CastOp
 from xdsl.ir import Block, Region
@@ -121,6 +121,7 @@ class _Kernels:
         launch.location = problem.op.location
         for destination, filled in zip(filter(None, (problem.out, problem.lse)), launch.filled, strict=False):
             old = destination.value
+            assert isinstance(old.type, TensorType)
             new = filled if filled.type == old.type else built.host.insert(CastOp(filled, old.type))
             for value in (filled, new):
                 problem.tracer.shapes.declare(value, problem.tracer.shapes.of(old))

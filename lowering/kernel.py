@@ -1,4 +1,4 @@
-"""What the kernels of all schedules share: arguments, the order of tiles, loads of Q, K and V, the epilogue."""
+"""What the kernels of all schedules share: arguments, loads of Q, K and V, and the epilogue."""
 
 from __future__ import annotations
 

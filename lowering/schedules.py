@@ -55,7 +55,7 @@ def _decode_tiles(problem: Problem) -> Schedule:
     rows = padded(problem.rows.hi)
     warps = (
         8
-        if rows * padded(problem.value_size) > 8192 and rows != 64 or rows * problem.value_size > 16384
+        if (rows * padded(problem.value_size) > 8192 and rows != 64) or rows * problem.value_size > 16384
         else 4
     )
     return Schedule(rows, keys, warps, stages=1 if problem.likely.keys.width <= keys else 3)

@@ -14,7 +14,7 @@ from .tiles import Axis, State, TileBuilder, axes_of
 
 
 def split_columns(b: TileBuilder, axis: Axis) -> tuple[Expr, Expr]:
-    """A column's number as a sum: in a matmul's result, bits 1 and 2 name the thread and the others the register.
+    """A column's number as a sum. In a matmul's result, bits 1 and 2 name the thread, the rest the register.
 
     So a test of the first part is against a constant, and no vector of keys has to stay in registers.
     """

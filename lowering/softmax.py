@@ -35,7 +35,7 @@ class Exponent:
 
     @staticmethod
     def of(function: Expr, key: Expr, fast: bool) -> Exponent:
-        """The `fast` form is one multiply-add. It would overflow on a fill, so only scores without one get it."""
+        """The `fast` form is one multiply-add. It would overflow on a fill, so such scores never get it."""
         scores, factor = split_factor(function)
         parts = [x for x in walk(scores, into_loads=False) if x.kind.is_float]
         if fast and not any(
@@ -67,7 +67,10 @@ def zeros(b: TileBuilder, rows: Axis, channels: Axis) -> Expr:
 def softmax_step(
     b: TileBuilder, state: State | None, tiles: Sequence[Expr], exponent: Exponent, slack: float = 0
 ) -> tuple[list[Expr], Expr, State]:
-    """Takes in tiles of scores. Gives their weights, the factor by which `acc` fades, and the new statistics."""
+    """The weights of tiles of scores, the factor by which `acc` fades, and the new statistics.
+
+    With `slack`, a row keeps its peak until a weight would pass 2 ** slack.
+    """
     peak = LOWEST if state is None else state["peak"]
     for scores in tiles:
         peak = apply("maxnum", peak, b.reduce("max", scores, axes_of(scores)[1]) * exponent.before)

@@ -24,7 +24,7 @@ from .tiles import SPLITS, Axis, State, axes_of
 
 MERGE_TILE = 8192
 """The most partial results that one step of a merge holds in registers."""
-MAX_UNROLLED = 16
+UNROLLED_TILE = 2**16
 MIN_KEYS_PER_SPLIT = 128
 MAX_BALANCED_GROUPS = 1024
 
@@ -197,10 +197,7 @@ class SplitKeysKernel(StreamingKernel):
             return {"total": state["total"] + totals * fade, "acc": state["acc"] + sums * fade}
 
         # A few splits are added one by one, with all their loads in flight and no exchange between threads.
-        if (
-            self.splits.hi <= MAX_UNROLLED
-            and self.splits.hi * rows.axis.size * self.channels.size <= 4 * MERGE_TILE
-        ):
+        if self.splits.hi * rows.axis.size * self.channels.size <= UNROLLED_TILE:
             start, most = empty_statistics(b, rows.axis), const(self.splits.hi)
             peak = b.loop("part", ZERO, most, 1, {"peak": start["peak"]}, highest, blockwise.UNROLL)["peak"]
             sums = {"total": start["total"], "acc": zeros(b, rows.axis, self.channels)}

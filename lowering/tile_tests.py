@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..analysis.algebra import all_of, apply, ceildiv, equal, minimum, select, substitute
+from ..analysis.algebra import all_of, apply, ceildiv, equal, maximum, minimum, select, substitute
 from ..analysis.expr import ZERO, Expr, Kind, loads_in
 from ..analysis.integers import from_terms, never_falls, terms_of
 from ..dialects import blockwise
@@ -17,7 +17,8 @@ from .score_tiles import ScoreTiles
 from .tile_sizes import padded
 from .tiles import KEY_TILES, Axis, State, TileBuilder, axes_of
 
-_KEYS_PER_TEST = 16384
+_KEYS_PER_TEST = 4096
+_SURVEYED = ("start", "end", "keys")
 
 SweepRun = Callable[[Expr, Expr, Expr, Expr, State], State]
 """Takes the start and end of a run, those of a stretch in it that needs no mask, and the state."""
@@ -33,41 +34,84 @@ def sweep_visible_runs(
 ) -> State:
     rows, condition = scores.rows, scores.range.rest
     b, length = rows.b, rows.problem.length
-    per_test = _KEYS_PER_TEST // (4 if rows.problem.loads_per_pair(condition) else 1)
-    tiles = Axis(KEY_TILES, max(min(per_test, padded(length.hi)) // keys.size, 2))
+    tiles = Axis(KEY_TILES, max(min(_KEYS_PER_TEST, padded(length.hi)) // keys.size, 2))
+    section_size = tiles.size * keys.size
 
-    def section(first: Expr, state: State) -> State:
+    def test(first: Expr) -> tuple[Expr, Expr, Expr]:
+        """Where a section's tiles start, which of them may hold a visible key, and which hold no other."""
         starts = b.let("tile_starts", first + b.lanes(tiles) * keys.size)
-        stop = b.let("section_end", minimum(first + tiles.size * keys.size, end))
         tested = b.let("tested_keys", starts + b.lanes(keys))
-        b.guards[tested] = (tested < length) & (starts < stop)
+        b.guards[tested] = (tested < length) & (starts < end)
         some, every = _TileTest(rows, starts, tested, keys).bounds(condition)
         every &= (starts >= scores.inner_first) & (starts + keys.size <= scores.inner_last)
-        some, every = b.let("some_visible", some), b.let("all_visible", every)
+        return (
+            starts,
+            b.let("some_visible", some & (starts < end)),
+            b.let("all_visible", every & (starts < end)),
+        )
+
+    def position(name: str, key: Expr) -> Expr:
+        return b.let(name, key, lo=0, hi=length.hi + keys.size)
+
+    def sweep_from(first: Expr, stop: Expr, clear_start: Expr, clear_end: Expr, state: State) -> State:
+        aligned = position("run_first", whole_tiles_from(b, start, first, keys.size))
+        return sweep_run(aligned, stop, clear_start, clear_end, state)
+
+    def run_by_run(first: Expr, state: State) -> State:
+        starts, some, every = test(first)
+        stop = b.let("section_end", minimum(first + section_size, end))
 
         def next_tile(name: str, wanted: Expr, after: Expr) -> Expr:
             found = select(wanted & (starts >= after) & (starts < stop), starts, stop)
-            return b.let(name, b.reduce("min", found, tiles), lo=0, hi=length.hi)
+            return position(name, b.reduce("min", found, tiles))
 
         def run(state: State) -> State:
             state = dict(state)
-            run_start = b.let("run_start", state.pop("run_start"), lo=0, hi=length.hi)
+            run_start = position("run_start", state.pop("run_start"))
             run_end = next_tile("run_end", ~some, run_start)
             clear_start = next_tile("clear_start", every, run_start)
-            clear_end = next_tile("clear_end", ~every, clear_start)
-            run_first = b.let("run_first", whole_tiles_from(b, first, run_start, keys.size), hi=length.hi)
-            state = sweep_run(run_first, run_end, clear_start, clear_end, state)
+            state = sweep_from(
+                run_start, run_end, clear_start, next_tile("clear_end", ~every, clear_start), state
+            )
             return state | {"run_start": next_tile("next_run", some, run_end)}
 
         state = state | {"run_start": next_tile("first_run", some, ZERO)}
         state = b.loop_while(state, lambda state: state["run_start"] < stop, run)
         return {name: value for name, value in state.items() if name != "run_start"}
 
-    return b.loop("section", start, end, tiles.size * keys.size, state, section)
+    def any_runs() -> State:
+        return b.loop("section", start, end, section_size, state, run_by_run)
+
+    if not loads_in(condition):
+        return any_runs()
+
+    # Masks in tensors mostly leave a single run. It is found first, while the sums take no registers yet.
+    def survey(first: Expr, found: State) -> State:
+        starts, *flags = test(first)
+        following: State = {}
+        for name, flag in zip(("visible", "clear"), flags, strict=True):
+            lo, hi, count = (position(f"{name}_{part}", found[f"{name}_{part}"]) for part in _SURVEYED)
+            following[f"{name}_start"] = minimum(lo, b.reduce("min", select(flag, starts, end), tiles))
+            following[f"{name}_end"] = maximum(
+                hi, b.reduce("max", select(flag, starts + keys.size, 0), tiles)
+            )
+            following[f"{name}_keys"] = count + b.reduce("sum", select(flag, keys.size, 0), tiles)
+        return following
+
+    names = [f"{name}_{part}" for name in ("visible", "clear") for part in _SURVEYED]
+    found = b.loop(
+        "section", start, end, section_size, dict(zip(names, (end, ZERO, ZERO) * 2, strict=True)), survey
+    )
+    lo, hi, count, clear_lo, clear_hi, clear_count = (position(name, found[name]) for name in names)
+    no_gaps = b.let("no_gaps", (count >= hi - lo) & (clear_count >= clear_hi - clear_lo))
+    clear = clear_lo, maximum(clear_hi, clear_lo)
+    return b.branch(
+        no_gaps, lambda: sweep_from(maximum(lo, start), minimum(hi, end), *clear, state), any_runs, state
+    )
 
 
 class _TileTest:
-    """Per key tile: whether a condition may hold for some pair of row and key, and whether it must for all."""
+    """Per key tile: whether a condition may hold for some row and key, and whether it must for all."""
 
     def __init__(self, rows: Rows, starts: Expr, keys: Expr, axis: Axis):
         self.starts = starts

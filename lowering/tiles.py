@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 from xdsl.dialects import arith, scf
@@ -253,7 +254,7 @@ class TileBuilder(Materializer):
             return body(counter, self._rebind(block.args[1:], state))
 
         self._fill_block(block, build, state)
-        loop = self.builder.insert(scf.ForOp(*bounds, initial, block))
+        loop = self.builder.insert(scf.ForOp(bounds[0], bounds[1], bounds[2], initial, block))
         if hint is not None:
             loop.attributes[hint] = UnitAttr()
         return self._rebind(loop.results, state)
@@ -285,7 +286,9 @@ class TileBuilder(Materializer):
         for block, build in zip(blocks, (then, otherwise), strict=True):
             self._fill_block(block, build, like)
         types = [tile_type(self._carried(x), axes_of(x)) for x in like.values()]
-        return self._rebind(self.builder.insert(scf.IfOp(test, types, *map(Region, blocks))).results, like)
+        return self._rebind(
+            self.builder.insert(scf.IfOp(test, types, Region(blocks[0]), Region(blocks[1]))).results, like
+        )
 
     def _fill_block(self, block: Block, build: Callable[[], State], like: State) -> None:
         with self.inside(block):
@@ -330,7 +333,9 @@ class TileBuilder(Materializer):
         )
         return self.insert(
             arith.ConstantOp(
-                DenseIntOrFPElementsAttr(tile_type(type, axes), dense_attribute(splat, type).data)
+                DenseIntOrFPElementsAttr(
+                    cast(TensorType, tile_type(type, axes)), dense_attribute(splat, type).data
+                )
             )
         )
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from xdsl.dialects.builtin import IntegerAttr, TensorType, UnitAttr, f32, i32
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -456,7 +457,7 @@ class WarpSpecializedKernel(Kernel):
         dot = hopper.StartDotOp.build(
             operands=[lhs, rhs, addend],
             properties={"transposed": UnitAttr() if columns is self.keys else None},
-            result_types=[hopper.PendingType(tile_type(f32, (self.rows, columns)))],
+            result_types=[hopper.PendingType(cast(TensorType, tile_type(f32, (self.rows, columns))))],
         )
         dot.result.name_hint = name
         return self.b.insert(dot)

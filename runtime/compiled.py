@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any
 import torch
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import context, rock
+from ..dialects import blockwise, context, rock
 from ..dialects.diagnostics import CompileError, error_at, verify, where
 from ..dialects.functions import entry_function
 from ..dialects.parser import load, parse
+from ..dialects.rock_schedule import Schedule
 from ..lowering.emit.module import kernel_names, launched_kernels, print_module
 from ..lowering.pipeline import lower
-from ..dialects.rock_schedule import Schedule
 from ..lowering.problem import Problem
 from ..lowering.rock_to_gridwise import assign_schedules
 from ..lowering.targets import TARGETS, Target
-from ..passes import MigraphxToTosa, TosaToRock
+from ..passes import MigraphxToTosa, RockDetectFlashDecoding, TosaToRock
 from .cache import load_source
 from .tuning import stored_schedule, tuning_folder
 
-if TYPE_CHECKING:  # it needs Triton
+if TYPE_CHECKING:
     from .replay import Recorder, Replay
 
 
@@ -46,7 +46,7 @@ def compile(
         module = graph.clone()
     else:
         module = parse(graph) if isinstance(graph, str) and ("{" in graph or "\n" in graph) else load(graph)
-    for step in (MigraphxToTosa(), TosaToRock(mask_threshold)):
+    for step in (MigraphxToTosa(), TosaToRock(mask_threshold), RockDetectFlashDecoding()):
         step.apply(context(), module)
     return CompiledGraph(module)
 
@@ -62,6 +62,7 @@ class CompiledGraph:
         self._arity = len(self._function.body.block.args)
         self._programs: dict[torch.device, _Program] = {}
         self._replay: Replay | None = None
+        self._shared_fraction = 1.0
         fused = [op for op in self._function.body.block.ops if isinstance(op, rock.FusedGemmsOp)]
         self.kernels = len(fused) + len(launched_kernels(module))
         """How many kernels of ours one call launches."""
@@ -86,6 +87,15 @@ class CompiledGraph:
             return results
         except ValueError as error:
             raise self._refusal(str(error)) from None
+        except Exception as error:
+            if getattr(error, "name", None) != "shared memory":  # Triton's OutOfResources
+                raise
+            if self._schedules is not None or self._shared_fraction < 0.3:
+                raise error_at(self._function, f"a kernel does not fit this GPU: {error}") from error
+        # What Triton allocates differs between its releases, so an estimate can fall short.
+        self._shared_fraction *= 0.75
+        self._programs.pop(device, None)
+        return self(*arguments)
 
     def _refusal(self, cause: str) -> CompileError:
         return ArgumentError.at(where(self._function), cause)
@@ -105,7 +115,8 @@ class CompiledGraph:
                 )
             if x.requires_grad and torch.is_grad_enabled():
                 raise self._refusal(
-                    f"argument {position} requires a gradient, but there is no backward pass; call under torch.no_grad()"
+                    f"argument {position} requires a gradient, but there is no backward pass;"
+                    " call under torch.no_grad()"
                 )
         return arguments[0].device if arguments else torch.device("cpu")
 
@@ -115,9 +126,11 @@ class CompiledGraph:
             schedules = functools.partial(
                 stored_schedule, gpu=torch.cuda.get_device_name(device), target=target
             )
-        if schedules is not None:
-            assign_schedules(module, target, schedules)
+        assign_schedules(module, target, schedules or (lambda _: None))
         lower(module, target)
+        for op in module.walk() if target.interpreted else ():
+            if isinstance(op, blockwise.AwaitInputsOp) or op.name.startswith("hopper."):
+                raise error_at(op, "this kernel was lowered for a GPU, and cannot run on the CPU")
         return module
 
     def target(self, device: torch.device) -> Target:
@@ -135,7 +148,8 @@ class CompiledGraph:
         ]
         if not fitting:
             raise self._refusal(f"{gpu.name} is too old: kernels need compute capability 8.0")
-        return replace(fitting[-1], multiprocessors=gpu.multi_processor_count)
+        shared = int(fitting[-1].shared_memory * self._shared_fraction)
+        return replace(fitting[-1], multiprocessors=gpu.multi_processor_count, shared_memory=shared)
 
     def _load(self, device: torch.device) -> _Program:
         module = self._lowered(device)

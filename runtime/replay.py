@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from torch._C._dynamo.guards import TensorGuards, _empty_strided_cuda  # pyright: ignore
-from triton.runtime import driver
 from xdsl.dialects import func, tensor
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import BlockArgument
@@ -120,14 +119,14 @@ class Replay:
         programs: int,
         arguments: Sequence[Any],
     ):
+        sizes: Any = [list(x.shape) for x in graph_arguments]
+        strides: Any = [list(x.stride()) for x in graph_arguments]
         self.fits = TensorGuards(
-            *graph_arguments,
-            dynamic_dims_sizes=[list(x.shape) for x in graph_arguments],
-            dynamic_dims_strides=[list(x.stride()) for x in graph_arguments],
+            *graph_arguments, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
         ).check
         """Whether other tensors have the same types, device, shapes and strides."""
         self._device = graph_arguments[0].device.index
-        self._stream = driver.active.get_current_stream
+        self._stream = torch._C._cuda_getCurrentRawStream
         self._run = binary.run
         head = [programs, 1, 1, None, binary.function, binary.packed_metadata, None, None, None]
         self._template, start = [*head, *arguments], len(head)

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Callable, Sequence
 
 import torch
-from triton.runtime.errors import OutOfResources
 
+from ..dialects.diagnostics import CompileError
 from ..dialects.rock_schedule import Schedule, ScheduleAttr
 from ..lowering.problem import Problem
 from ..lowering.rock_to_gridwise import fused_ops
@@ -42,10 +42,9 @@ def tune(graph: CompiledGraph, arguments: Sequence[torch.Tensor], report: Callab
             try:
                 times[schedule] = 1e6 * device_time(lambda trial=trial, turns=turns: trial(*next(turns)))
                 outcome = f"{times[schedule]:.1f} us"
-            except OutOfResources:
+            except CompileError:
                 outcome = "does not fit"
-            report(
-                f"op {number}/{len(distinct)}, trial {count}/{len(trials)}: {ScheduleAttr(schedule)}: {outcome}"
-            )
+            progress = f"op {number}/{len(distinct)}, trial {count}/{len(trials)}"
+            report(f"{progress}: {ScheduleAttr(schedule)}: {outcome}")
         best = min(times, key=lambda schedule: times[schedule] * (_GAIN if schedule == trials[0] else 1))
         report(f"op {number}: kept {ScheduleAttr(best)} in {save_schedule(problem, gpu, best, times[best])}")

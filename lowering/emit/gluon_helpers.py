@@ -7,8 +7,11 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as SwizzledDescriptor
 
-# Triton renamed this after 3.6.
-start_copy = getattr(hopper.tma, "async_load", None) or hopper.tma.async_copy_global_to_shared"""
+# Triton renamed these after 3.6.
+start_copy = getattr(hopper.tma, "async_load", None) or hopper.tma.async_copy_global_to_shared
+start_load = (
+    getattr(hopper.async_copy, "async_load", None) or hopper.async_copy.async_copy_global_to_shared
+)"""
 
 _SOURCES = '''
 @gluon.jit
@@ -25,7 +28,9 @@ def ring(slots: gl.constexpr, readers: gl.constexpr):
 
 @gluon.jit
 def block_buffers(descriptor, slots: gl.constexpr):
-    return gl.allocate_shared_memory(descriptor.dtype, [slots] + descriptor.block_type.shape, descriptor.layout)
+    return gl.allocate_shared_memory(
+        descriptor.dtype, [slots] + descriptor.block_type.shape, descriptor.layout
+    )
 
 
 @gluon.jit
@@ -54,7 +59,8 @@ def release(ring, step):
 
 @gluon.jit
 def slot(buffers, step):
-    return buffers.index(step % buffers.shape[0]).reshape([buffers.shape[buffers.rank - 2], buffers.shape[buffers.rank - 1]])
+    last: gl.constexpr = buffers.rank - 1
+    return buffers.index(step % buffers.shape[0]).reshape([buffers.shape[last - 1], buffers.shape[last]])
 
 
 @gluon.jit
@@ -94,7 +100,7 @@ def rescale(product, factors):
 @gluon.jit
 def fetch_tile(destination, pointers, mask=None):
     tl.debug_barrier()  # every warp is done with what was there
-    hopper.async_copy.async_copy_global_to_shared(destination, pointers, mask)
+    start_load(destination, pointers, mask)
     hopper.async_copy.commit_group()
 
 

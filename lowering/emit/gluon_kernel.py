@@ -26,7 +26,7 @@ def specialization_of(kernel: blockwise.KernelOp) -> hopper.SpecializeOp | None:
 
 
 def register_budget(op: hopper.SpecializeOp) -> tuple[int, int, int]:
-    """Registers per thread: at the launch, for a consumer, and for the producer. A multiprocessor has 512 x 128."""
+    """Registers per thread: at the launch, for a consumer, and for the producer."""
     return {1: (128, 216, 40), 2: (168, 232, 40), 3: (128, 160, 32)}[op.consumers.value.data]
 
 
@@ -129,7 +129,7 @@ class _GluonPrinter(KernelPrinter):
         self.lines.add(")")
 
     def _role(self, role: str, block: Block, parent: Operation) -> tuple[str, str]:
-        """Prints a region as a function of the values that it takes from outside. Gives its name and those."""
+        """Prints a region as a function of the values that it takes in. Gives its name and those."""
         used = dict.fromkeys(x for op in block.walk() for x in op.operands)
         outside = [
             x for x in used if not parent.is_ancestor(x.owner) and not isinstance(x.owner, arith.ConstantOp)

@@ -15,7 +15,15 @@ from .python_text import Names
 from .triton_kernel import print_kernel
 
 _HELPERS = triton_helpers.HELPERS | gluon_helpers.HELPERS | torch_helpers.HELPERS
-_RESERVED = [*_HELPERS, "main", "constants", "TensorDescriptor", "SwizzledDescriptor", "start_copy"]
+_RESERVED = [
+    *_HELPERS,
+    "main",
+    "constants",
+    "TensorDescriptor",
+    "SwizzledDescriptor",
+    "start_copy",
+    "start_load",
+]
 _IMPORTS = {
     "base64.": "import base64",
     "functools.": "import functools",

@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import AnyFloat, TensorType, bf16, f32, f64, i1, i32
 from xdsl.dialects.math import TanhOp
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import blockwise, hopper, rock
@@ -123,11 +124,7 @@ def expression(
     if op.name in _OPERATORS:
         symbol, binds = _OPERATORS[op.name]
         return Text(f"{args[0].within(binds)} {symbol} {args[1].within(binds + 1)}", binds, axes)
-    if (
-        isinstance(op, TanhOp)
-        and arith.FastMathFlag.APPROX_FUNC in op.fastmath.data
-        and element_of(result) == f32
-    ):
+    if isinstance(op, TanhOp) and FastMathFlag.APPROX_FUNC in op.fastmath.data and element_of(result) == f32:
         return Text(f"fast_tanh({args[0].code})", axes=axes)
     if op.name in _CALLS:
         code = _CALLS[op.name].format(*(arg.code for arg in args))
