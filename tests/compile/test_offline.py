@@ -91,15 +91,16 @@ def test_narrow_band():
     ],
 )
 def test_warp_specialised_prefill(module):
-    sass = build(module(), "sm_90", "warp-specialised")
+    sass = build(module(), "sm_90", "warp-specialised", FEW_SPILLS)
     for instruction in ("HGMMA", "UTMALDG"):
         assert instruction in sass
 
 
-def test_mask_whose_tiles_are_tested():
+@pytest.mark.parametrize(("depth", "most_spilled"), [(64, FEW_SPILLS), (256, 512)])
+def test_mask_whose_tiles_are_tested(depth, most_spilled):
     seen = torch.zeros(1, 1, 2048, 2048, dtype=torch.bool)
-    problem = Attention(2048, 2048, lambda at: at.seen, {"seen": seen}, kv_heads=32, depth=64)
-    assert "HGMMA" in build(problem.module(), "sm_90", "streaming", FEW_SPILLS)
+    problem = Attention(2048, 2048, lambda at: at.seen, {"seen": seen}, kv_heads=32, depth=depth)
+    assert "HGMMA" in build(problem.module(), "sm_90", "streaming", most_spilled)
 
 
 def test_f32_runs_on_the_matrix_units():
