@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, UnitAttr, i32
 from xdsl.ir import Attribute, Region, SSAValue
-from xdsl.parser import Parser
+from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 if TYPE_CHECKING:
@@ -27,22 +27,22 @@ def parse_clauses(kind: type[Op], parser: Parser) -> Op:
     optional: dict[str, SSAValue] = {}
     bodies: dict[str, tuple[Sequence[SSAValue], Region]] = {}
 
-    def matrix(flag: str) -> SSAValue:
+    def matrix(flag: str) -> UnresolvedOperand:
         if parser.parse_optional_keyword("tr"):
             properties[flag] = UnitAttr()
-        return parser.parse_operand()
+        return parser.parse_unresolved_operand()
 
-    def typed(values: Sequence[SSAValue]) -> Sequence[SSAValue]:
+    def typed(names: Sequence[UnresolvedOperand]) -> Sequence[SSAValue]:
         parser.parse_punctuation(":")
         start = parser.pos
         types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
-        if types != [value.type for value in values]:
-            parser.raise_error(f"expected {', '.join(str(value.type) for value in values)}", start)
-        return values
+        return parser.resolve_operands(names, types, start)
 
     def operand_list() -> Sequence[SSAValue]:
         with parser.in_parens():
-            return typed(parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand))
+            return typed(
+                parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+            )
 
     def body() -> tuple[Sequence[SSAValue], Region]:
         return operand_list() if parser.parse_optional_keyword("otherIns") else (), parser.parse_region()
@@ -56,9 +56,9 @@ def parse_clauses(kind: type[Op], parser: Parser) -> Op:
     parser.parse_punctuation("{")
     parser.parse_keyword(kind.SCORES)
     parser.parse_punctuation("=")
-    queries = matrix("qTransposed")
+    first = matrix("qTransposed")
     parser.parse_punctuation("*")
-    keys = typed([queries, matrix("kTransposed")])[1]
+    queries, keys = typed([first, matrix("kTransposed")])
     while True:
         start, clause = parser.pos, parser.parse_identifier(context_msg=" to start a clause")
         if clause in properties or clause in optional or clause in bodies:
@@ -80,7 +80,7 @@ def parse_clauses(kind: type[Op], parser: Parser) -> Op:
             break
         if clause in _OPERAND_CLAUSES:
             with parser.in_parens():
-                optional[clause] = typed([parser.parse_operand()])[0]
+                optional[clause] = typed([parser.parse_unresolved_operand()])[0]
         elif clause == "slidingWindowSize":
             properties[clause] = IntegerAttr(integer(), i32)
         elif clause == "localWindow":

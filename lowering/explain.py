@@ -92,14 +92,14 @@ def _fused(problem: Problem, schedule: Schedule) -> list[str]:
         )
     if schedule.band and (band := band_of(problem, schedule.rows)) is not None:
         keys = pieces_width(band.span)
-        visited = f"tiles visited: one per {schedule.rows} rows" + (
-            f", {min(keys / problem.length.data, 1):.1%} of the keys" if problem.length.is_const else ""
-        )
+        share = f", {min(keys / problem.length.data, 1):.1%} of the keys" if problem.length.is_const else ""
+        visited = f"tiles visited: one per {schedule.rows} rows{share}"
         picture = _visited_tiles(problem, schedule)[1:]
         return [*lines, f"schedule: one-shot band; {schedule.rows} rows x {keys} keys", visited, *picture]
     kind, workers = "streaming", f"{schedule.warps} warps"
     if schedule.splits > 1:
-        kind = f"split keys, up to {schedule.splits} ways{' by length' * schedule.balanced}, merged in the launch"
+        ways = f"up to {schedule.splits} ways" + " by length" * schedule.balanced
+        kind = f"split keys, {ways}, merged in the launch"
     elif schedule.consumers:
         kind, workers = "warp-specialised", f"{schedule.consumers} warpgroup(s) and a producer"
     lines.append(

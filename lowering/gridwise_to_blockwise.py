@@ -19,15 +19,16 @@ from ..dialects.diagnostics import error_at
 from ..dialects.rock_schedule import Schedule
 from ..passes.dead_ops import erase_dead_ops
 from ..passes.tensors import assert_requirements
-from .band import BandKernel, band_of
+from .band import BandKernel
 from .describe import describe_problem
 from .kernel import Kernel
 from .problem import Problem
 from .rock_to_gridwise import fused_ops
+from .schedules import can_serve
 from .split_keys import SplitKeysKernel
 from .streaming import StreamingKernel
 from .targets import Target, target_named
-from .warp_specialized import WarpSpecializedKernel, fits_hopper
+from .warp_specialized import WarpSpecializedKernel
 
 
 @dataclass(frozen=True)
@@ -51,19 +52,13 @@ class GridwiseToBlockwise(ModulePass):
 
 
 def _build(problem: Problem, schedule: Schedule, target: Target) -> Kernel:
-    if schedule.consumers:
-        kind, fits = WarpSpecializedKernel, fits_hopper(problem, target)
-    elif schedule.band:
-        kind, fits = BandKernel, band_of(problem, schedule.rows) is not None
-    elif schedule.splits > 1:
-        kind, fits = SplitKeysKernel, problem.op.has_softmax
-    else:
-        kind, fits = StreamingKernel, True
-    if not fits:
+    if not can_serve(schedule, problem, target):
         raise error_at(
             problem.op, f"{problem.op.name}: its kind of schedule cannot serve this problem on {target.name}"
         )
-    return kind(problem, schedule, target)
+    if schedule.consumers or schedule.band:
+        return (WarpSpecializedKernel if schedule.consumers else BandKernel)(problem, schedule, target)
+    return (SplitKeysKernel if schedule.splits > 1 else StreamingKernel)(problem, schedule, target)
 
 
 def _erase_dead_tiles(block: Block) -> None:

@@ -17,6 +17,7 @@ from .problem import SHORT, Problem, bytes_of
 from .split_keys import MIN_KEYS_PER_SPLIT, can_balance
 from .targets import Target
 from .tile_sizes import padded, padded_head_sizes, pieces_width
+from .tile_tests import leaves_one_run
 from .warp_specialized import consumer_registers, fits_hopper
 
 _FEW_ROWS = 64
@@ -25,6 +26,14 @@ _MAX_SPLITS = 64
 
 def choose_schedule(problem: Problem, target: Target) -> Schedule:
     return next(_ranked(problem, target, wide=False))
+
+
+def can_serve(schedule: Schedule, problem: Problem, target: Target) -> bool:
+    if schedule.consumers:
+        return fits_hopper(problem, target)
+    if schedule.band:
+        return band_of(problem, schedule.rows) is not None
+    return schedule.splits == 1 or problem.op.has_softmax
 
 
 def candidates(problem: Problem, target: Target, wide: bool = False) -> list[Schedule]:
@@ -86,6 +95,9 @@ def _variants(tiling: Schedule) -> Iterator[Schedule]:
 
 
 def _uses_descriptors(problem: Problem, target: Target) -> int:
+    # A mask tensor's tiles have a loop of their own, and newer Tritons give each loop its own buffers.
+    if problem.loads_per_pair(problem.likely.keys.rest) and key_bytes(problem) > 512:
+        return 0
     views = key_value_views(problem) if target.has_copy_engine else None
     return int(views is not None and views[1].is_all_in_use)
 
@@ -104,11 +116,9 @@ def _bands(problem: Problem, target: Target) -> Iterator[Schedule]:
 
 
 def _hoppers(problem: Problem, target: Target) -> Iterator[Schedule]:
-    # Its producer knows only ranges, so masks whose tiles are skipped by a test do better elsewhere.
-    tested = problem.likely is not problem.exact or (
-        problem.exact.keys.rest is not TRUE and problem.length.hi > SHORT
-    )
-    if tested or not fits_hopper(problem, target):
+    # It sweeps one range of keys, so masks that leave gaps, and skipped fills, do better elsewhere.
+    gaps = problem.exact.keys.rest is not TRUE and problem.length.hi > SHORT and not leaves_one_run(problem)
+    if gaps or problem.likely is not problem.exact or not fits_hopper(problem, target):
         return
     for consumers, keys in itertools.product((2, 3, 1), (128, 64)):
         schedule = Schedule(

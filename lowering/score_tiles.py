@@ -27,8 +27,9 @@ def split_columns(b: TileBuilder, axis: Axis) -> tuple[Expr, Expr]:
 class ScoreTiles:
     """Some row sees each key in `first .. last`, and every row's bounds admit `inner_first .. inner_last`."""
 
-    def __init__(self, rows: Rows, scores: Scores, target: Target):
-        b, problem = rows.b, rows.problem
+    def __init__(self, rows: Rows, scores: Scores, target: Target, clear: tuple[Expr, Expr] | None = None):
+        """`clear` is a stretch of keys that all the rows are known to see."""
+        b, problem, self.clear = rows.b, rows.problem, clear
         self.b, self.problem, self.rows, self.range = b, problem, rows, scores.keys
         narrow = max(bytes_of(problem.q.value), bytes_of(problem.v.value)) < 4
         function = (
@@ -55,6 +56,8 @@ class ScoreTiles:
 
     def on_edge(self, start: Expr, axis: Axis) -> Expr:
         """Whether the tile at `start` needs a mask."""
+        if self.clear is not None:
+            return (start < self.clear[0]) | (start + axis.size > self.clear[1])
         if self.range.rest is not TRUE:
             return TRUE
         return (start < self.inner_first) | (start + axis.size > self.inner_last)

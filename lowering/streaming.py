@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..analysis.algebra import equal, minimum, select
-from ..analysis.expr import FALSE, TRUE, ZERO, Expr, const, loads_in
+from ..analysis.expr import FALSE, TRUE, ZERO, Expr, const
 from ..analysis.layout import delinearize
 from ..analysis.tracer import access_of
 from ..dialects.rock_schedule import Schedule
@@ -81,7 +81,7 @@ class StreamingKernel(Kernel):
             )
 
         def sweep_run(start: Expr, end: Expr, clear_start: Expr, clear_end: Expr, state: State) -> State:
-            if not any(load.uses(self.problem.key) for load in loads_in(tiles.range.rest)):
+            if not self.problem.loads_per_pair(tiles.range.rest):
                 return loop(start, end, lambda n: (n < clear_start) | (n >= clear_end), state)
 
             # A mask tile that is loaded under a branch is not prefetched, and slows the other tiles too.

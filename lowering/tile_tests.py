@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..analysis.algebra import all_of, apply, ceildiv, equal, maximum, minimum, select, substitute
+from ..analysis.algebra import all_of, apply, ceildiv, conjuncts, equal, maximum, minimum, select, substitute
 from ..analysis.expr import ZERO, Expr, Kind, loads_in
 from ..analysis.integers import from_terms, never_falls, terms_of
 from ..dialects import blockwise
+from .problem import Problem
 from .rows import Rows
 from .score_tiles import ScoreTiles
 from .tile_sizes import padded
 from .tiles import KEY_TILES, Axis, State, TileBuilder, axes_of
 
 _KEYS_PER_TEST = 4096
-_SURVEYED = ("start", "end", "keys")
 
 SweepRun = Callable[[Expr, Expr, Expr, Expr, State], State]
 """Takes the start and end of a run, those of a stretch in it that needs no mask, and the state."""
@@ -29,85 +29,91 @@ def whole_tiles_from(b: TileBuilder, origin: Expr, key: Expr, size: int) -> Expr
     return origin + ceildiv(b.let("skipped", key - origin, lo=0, hi=key.hi), size) * size
 
 
+def _test_section(
+    scores: ScoreTiles, tiles: Axis, keys: Axis, first: Expr, end: Expr
+) -> tuple[Expr, Expr, Expr]:
+    """Where the tiles from `first` start, which of them may hold a visible key, and which hold no other."""
+    b = scores.b
+    starts = b.let("tile_starts", first + b.lanes(tiles) * keys.size)
+    tested = b.let("tested_keys", starts + b.lanes(keys))
+    b.guards[tested] = (tested < scores.problem.length) & (starts < end)
+    some, every = _TileTest(scores.rows, starts, tested, keys).bounds(scores.range.rest)
+    every &= (starts >= scores.inner_first) & (starts + keys.size <= scores.inner_last)
+    return starts, b.let("some_visible", some & (starts < end)), b.let("all_visible", every & (starts < end))
+
+
 def sweep_visible_runs(
     scores: ScoreTiles, keys: Axis, start: Expr, end: Expr, state: State, sweep_run: SweepRun
 ) -> State:
-    rows, condition = scores.rows, scores.range.rest
-    b, length = rows.b, rows.problem.length
+    b, length = scores.b, scores.problem.length
     tiles = Axis(KEY_TILES, max(min(_KEYS_PER_TEST, padded(length.hi)) // keys.size, 2))
-    section_size = tiles.size * keys.size
 
-    def test(first: Expr) -> tuple[Expr, Expr, Expr]:
-        """Where a section's tiles start, which of them may hold a visible key, and which hold no other."""
-        starts = b.let("tile_starts", first + b.lanes(tiles) * keys.size)
-        tested = b.let("tested_keys", starts + b.lanes(keys))
-        b.guards[tested] = (tested < length) & (starts < end)
-        some, every = _TileTest(rows, starts, tested, keys).bounds(condition)
-        every &= (starts >= scores.inner_first) & (starts + keys.size <= scores.inner_last)
-        return (
-            starts,
-            b.let("some_visible", some & (starts < end)),
-            b.let("all_visible", every & (starts < end)),
-        )
-
-    def position(name: str, key: Expr) -> Expr:
-        return b.let(name, key, lo=0, hi=length.hi + keys.size)
-
-    def sweep_from(first: Expr, stop: Expr, clear_start: Expr, clear_end: Expr, state: State) -> State:
-        aligned = position("run_first", whole_tiles_from(b, start, first, keys.size))
-        return sweep_run(aligned, stop, clear_start, clear_end, state)
-
-    def run_by_run(first: Expr, state: State) -> State:
-        starts, some, every = test(first)
-        stop = b.let("section_end", minimum(first + section_size, end))
+    def section(first: Expr, state: State) -> State:
+        starts, some, every = _test_section(scores, tiles, keys, first, end)
+        stop = b.let("section_end", minimum(first + tiles.size * keys.size, end))
 
         def next_tile(name: str, wanted: Expr, after: Expr) -> Expr:
             found = select(wanted & (starts >= after) & (starts < stop), starts, stop)
-            return position(name, b.reduce("min", found, tiles))
+            return b.let(name, b.reduce("min", found, tiles), lo=0, hi=length.hi)
 
         def run(state: State) -> State:
             state = dict(state)
-            run_start = position("run_start", state.pop("run_start"))
+            run_start = b.let("run_start", state.pop("run_start"), lo=0, hi=length.hi)
             run_end = next_tile("run_end", ~some, run_start)
             clear_start = next_tile("clear_start", every, run_start)
-            state = sweep_from(
-                run_start, run_end, clear_start, next_tile("clear_end", ~every, clear_start), state
-            )
+            clear_end = next_tile("clear_end", ~every, clear_start)
+            run_first = b.let("run_first", whole_tiles_from(b, first, run_start, keys.size), hi=length.hi)
+            state = sweep_run(run_first, run_end, clear_start, clear_end, state)
             return state | {"run_start": next_tile("next_run", some, run_end)}
 
         state = state | {"run_start": next_tile("first_run", some, ZERO)}
         state = b.loop_while(state, lambda state: state["run_start"] < stop, run)
         return {name: value for name, value in state.items() if name != "run_start"}
 
-    def any_runs() -> State:
-        return b.loop("section", start, end, section_size, state, run_by_run)
+    return b.loop("section", start, end, tiles.size * keys.size, state, section)
 
-    if not loads_in(condition):
-        return any_runs()
 
-    # Masks in tensors mostly leave a single run. It is found first, while the sums take no registers yet.
-    def survey(first: Expr, found: State) -> State:
-        starts, *flags = test(first)
-        following: State = {}
-        for name, flag in zip(("visible", "clear"), flags, strict=True):
-            lo, hi, count = (position(f"{name}_{part}", found[f"{name}_{part}"]) for part in _SURVEYED)
-            following[f"{name}_start"] = minimum(lo, b.reduce("min", select(flag, starts, end), tiles))
-            following[f"{name}_end"] = maximum(
-                hi, b.reduce("max", select(flag, starts + keys.size, 0), tiles)
-            )
-            following[f"{name}_keys"] = count + b.reduce("sum", select(flag, keys.size, 0), tiles)
-        return following
+def leaves_one_run(problem: Problem) -> bool:
+    """Whether the mask is of the kind that seldom has a gap: documents, and padding."""
+    rest = problem.exact.keys.rest
+    alike = (part.op == "eq" or not part.uses(problem.query, problem.member) for part in conjuncts(rest))
+    return all(alike) and bool(loads_in(rest)) and not problem.loads_per_pair(rest)
 
-    names = [f"{name}_{part}" for name in ("visible", "clear") for part in _SURVEYED]
-    found = b.loop(
-        "section", start, end, section_size, dict(zip(names, (end, ZERO, ZERO) * 2, strict=True)), survey
-    )
-    lo, hi, count, clear_lo, clear_hi, clear_count = (position(name, found[name]) for name in names)
-    no_gaps = b.let("no_gaps", (count >= hi - lo) & (clear_count >= clear_hi - clear_lo))
-    clear = clear_lo, maximum(clear_hi, clear_lo)
-    return b.branch(
-        no_gaps, lambda: sweep_from(maximum(lo, start), minimum(hi, end), *clear, state), any_runs, state
-    )
+
+def survey(scores: ScoreTiles, tiles: Axis, keys: Axis) -> list[Expr]:
+    """The start and end of the tiles that may hold a visible key, then of a stretch that needs no mask."""
+    b, end = scores.b, scores.last
+
+    def position(name: str, key: Expr) -> Expr:
+        return b.let(name, key, lo=0, hi=scores.problem.length.hi + keys.size)
+
+    def section(first: Expr, found: State) -> State:
+        starts, some, every = _test_section(scores, tiles, keys, first, end)
+        found = {name: position(name, value) for name, value in found.items()}
+        for name, flag in (("visible", some), ("clear", every)):
+            lowest = b.reduce("min", select(flag, starts, end), tiles)
+            highest = b.reduce("max", select(flag, starts + keys.size, 0), tiles)
+            found[f"{name}_start"] = minimum(found[f"{name}_start"], lowest)
+            found[f"{name}_end"] = maximum(found[f"{name}_end"], highest)
+        return found | {
+            "clear_keys": found["clear_keys"] + b.reduce("sum", select(every, keys.size, 0), tiles)
+        }
+
+    found = {
+        "visible_start": end,
+        "visible_end": ZERO,
+        "clear_start": end,
+        "clear_end": ZERO,
+        "clear_keys": ZERO,
+    }
+    found = b.loop("section", scores.first, end, tiles.size * keys.size, found, section)
+    first, last, clear_start, clear_end, clear_keys = (position(*item) for item in found.items())
+    return [
+        first,
+        minimum(last, end),
+        clear_start,
+        select(clear_keys >= clear_end - clear_start, clear_end, 0),
+    ]
 
 
 class _TileTest:

@@ -67,7 +67,7 @@ def tile_type(element: Attribute, axes: Axes) -> Attribute:
     if layout is None:
         return TensorType(element, shape)
     return TensorType(
-        element, shape, LayoutAttr(layout.without(int(axes[0].place == ROWS)) if len(axes) == 1 else layout)
+        element, shape, LayoutAttr(layout.without(int(axes[0].place < KEYS)) if len(axes) == 1 else layout)
     )
 
 

@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import IntegerAttr, TensorType, UnitAttr, f32, i32
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ..analysis.algebra import ceildiv, equal, maximum, minimum, select, substitute
-from ..analysis.expr import ONE, ZERO, Expr, Operand, const
+from ..analysis.expr import ONE, TRUE, ZERO, Expr, Operand, const
 from ..analysis.integers import never_falls
 from ..analysis.layout import Access, delinearize
 from ..dialects import blockwise, hopper
@@ -25,13 +25,14 @@ from ..dialects.rock_schedule import Schedule
 from ..dialects.types import element_of
 from .descriptors import key_value_views, query_alignment
 from .kernel import K, Kernel, V
-from .problem import Problem, bytes_of
+from .problem import SHORT, Problem, bytes_of
 from .rows import Rows
 from .score_tiles import ScoreTiles
 from .softmax import softmax_step, zeros
 from .targets import Target
-from .tile_sizes import pieces, pieces_width
-from .tiles import HEAD, KEYS, ROWS, Axis, State, axes_of, tile_type
+from .tile_sizes import padded, pieces, pieces_width
+from .tile_tests import leaves_one_run, survey
+from .tiles import HEAD, KEY_TILES, KEYS, ROWS, Axis, State, axes_of, tile_type
 
 MAX_HEAD_SIZE = 256
 _PEAK_SLACK = 8
@@ -86,6 +87,8 @@ class _Work:
     first_row: Expr
     top: Expr
     count: Expr
+    clear: tuple[Expr, Expr] | None
+    """After a survey: the stretch of keys that needs no mask."""
 
 
 class WarpSpecializedKernel(Kernel):
@@ -116,6 +119,8 @@ class WarpSpecializedKernel(Kernel):
             [self._block_buffers(which, width) for _, width in self.pieces[which]] for which in (K, V)
         ]
 
+        self.ranges = self._survey() if problem.length.hi > SHORT and leaves_one_run(problem) else None
+
         producer, consumer = Block(), Block(arg_types=[i32])
         with b.inside(producer):
             self._produce()
@@ -137,32 +142,64 @@ class WarpSpecializedKernel(Kernel):
         """Tiles are dealt back and forth, which evens out a steady fall or rise in their cost."""
         return select(equal(turn % 2, 0), self.program, self.programs - 1 - self.program)
 
-    def _work(self, turn: Expr) -> _Work:
-        b, problem, size = self.b, self.problem, self.keys.size
+    def _place(self, turn: Expr) -> tuple[Expr, Expr, Expr]:
+        """The number of this turn's tile, its group and its first row."""
+        b, problem = self.b, self.problem
         number = b.let("number", turn * self.programs + self._seat(turn), lo=0, hi=self.tiles.hi - 1)
         sections = problem.groups // self.together
         section, place, neighbour = delinearize(number, (sections, self.row_tiles, self.together))
         group = b.let("group", section * self.together + neighbour, hi=problem.groups.hi - 1)
         # Sections alternate in direction, so the cost never jumps. The last one ends with its cheapest tiles.
         tile = select(equal((sections - 1 - section) % 2, 0), self.row_tiles - 1 - place, place)
-        first_row = b.let("tile", tile, lo=0, hi=self.row_tiles.hi - 1) * self.schedule.rows
-        last_row = minimum(first_row + self.schedule.rows, problem.rows) - 1
-        first, last = (
-            b.let(name, substitute(bound, {problem.group: group, problem.query: row // problem.members}))
-            for name, bound, row in (
+        return number, group, b.let("tile", tile, lo=0, hi=self.row_tiles.hi - 1) * self.schedule.rows
+
+    def _survey(self) -> SSAValue:
+        """A single warp is too slow to test a mask's tiles. So the program first tests all of its own."""
+        b, layout = self.b, Layout("lines", self.keys.size)
+        ranges = self.allocate("key_ranges", i32, (self.tiles, const(4)))
+
+        def tile(turn: Expr, _: State) -> State:
+            number, group, first_row = self._place(turn)
+            rows = Rows(b, self.problem, group, first_row, padded(self.schedule.rows), layout)
+            scores = ScoreTiles(rows, self.problem.exact, self.target)
+            found = survey(scores, Axis(KEY_TILES, 64, layout), Axis(KEYS, self.keys.size, layout))
+            for column, key in enumerate(found):
+                b.store(key, Access(ranges, (number, const(column))), (), TRUE)
+            return {}
+
+        b.loop("turn", ZERO, self._turns(), 1, {}, tile)
+        self._do(hopper.AwaitTilesOp)  # also a barrier, after which every warp sees the stores
+        return ranges
+
+    def _work(self, turn: Expr) -> _Work:
+        b, problem, size = self.b, self.problem, self.keys.size
+        number, group, first_row = self._place(turn)
+        last_row, clear = minimum(first_row + self.schedule.rows, problem.rows) - 1, None
+        if self.ranges is None:
+            ends = (
                 ("tile_first", problem.exact.keys.start, first_row),
                 ("tile_last", problem.exact.keys.end, last_row),
             )
-        )
+            first, last = (
+                b.let(name, substitute(bound, {problem.group: group, problem.query: row // problem.members}))
+                for name, bound, row in ends
+            )
+        else:
+            first, last, clear_start, clear_end = (
+                b.let(
+                    name,
+                    b.load(Access(self.ranges, (number, const(column))), name, ()),
+                    0,
+                    problem.length.hi + size,
+                )
+                for column, name in enumerate(("tile_first", "tile_last", "clear_start", "clear_end"))
+            )
+            clear = clear_start, clear_end
         count = b.let("key_tiles", maximum(ceildiv(maximum(last - first, 0), size), 1))
         # Where there may be garbage past the last key, the tiles end exactly there.
         assert self.views is not None
-        return _Work(
-            group,
-            first_row,
-            b.let("top", first + (count - 1) * size if self.views[V].is_all_in_use else last - size),
-            count,
-        )
+        top = first + (count - 1) * size if self.views[V].is_all_in_use else last - size
+        return _Work(group, first_row, b.let("top", top), count, clear)
 
     def _tile_start(self, work: _Work, back: Expr) -> Expr:
         assert self.views is not None
@@ -323,7 +360,7 @@ class WarpSpecializedKernel(Kernel):
         return self._as_factor(weights), fade, new_statistics, finished
 
     def _score_tiles(self, work: _Work) -> ScoreTiles:
-        return ScoreTiles(self._rows(work, self.keys.layout), self.problem.exact, self.target)
+        return ScoreTiles(self._rows(work, self.keys.layout), self.problem.exact, self.target, work.clear)
 
     def _rows(self, work: _Work, layout: Layout | None) -> Rows:
         first = work.first_row + self.consumer * WARPGROUP_ROWS

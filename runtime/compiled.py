@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -152,7 +153,10 @@ class CompiledGraph:
         return replace(fitting[-1], multiprocessors=gpu.multi_processor_count, shared_memory=shared)
 
     def _load(self, device: torch.device) -> _Program:
-        module = self._lowered(device)
+        with ThreadPoolExecutor() as background:
+            if device.type == "cuda" and self.kernels:
+                _start_triton(background)
+            module = self._lowered(device)
         names = [name for name, _ in kernel_names(module).values()]
         if names and importlib.util.find_spec("triton") is None:
             raise error_at(self._function, "running a kernel needs Triton: pip install triton")
@@ -167,6 +171,15 @@ class CompiledGraph:
 
             program.recorder = Recorder.install(entry_function(module), vars(loaded), names[0])
         return self._programs.setdefault(device, program)
+
+
+def _start_triton(background: ThreadPoolExecutor) -> None:
+    """Before its first kernel Triton hashes itself and builds its driver. Neither holds the interpreter."""
+    if importlib.util.find_spec("triton") is not None:
+        from triton.runtime import cache, driver
+
+        background.submit(cache.triton_key)
+        background.submit(lambda: driver.active.utils)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 @dataclass

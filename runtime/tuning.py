@@ -7,12 +7,15 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+from xdsl.utils.exceptions import VerifyException
+
 from ..analysis.expr import TRUE, walk
 from ..dialects.diagnostics import CompileError
-from ..dialects.rock_schedule import Schedule
+from ..dialects.rock_schedule import Schedule, ScheduleAttr
 from ..dialects.types import element_of, shape_of
+from ..lowering.costs import shared_memory
 from ..lowering.problem import Problem
-from ..lowering.schedules import candidates
+from ..lowering.schedules import can_serve
 from ..lowering.targets import Target
 from .cache import cache_folder, store
 
@@ -77,12 +80,15 @@ def stored_schedule(problem: Problem, gpu: str, target: Target) -> Schedule | No
         record = json.loads(path.read_text("utf-8-sig"))
         if record["format"] != FORMAT:
             raise ValueError(f"it has format {record['format']!r}, and this version reads {FORMAT}")
-        schedule = Schedule(**record["schedule"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        schedule = ScheduleAttr(Schedule(**{name: int(n) for name, n in record["schedule"].items()})).data
+    except VerifyException:
+        return None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         place = (
             f"{path}:{error.lineno}:{error.colno}" if isinstance(error, json.JSONDecodeError) else str(path)
         )
         raise CompileError.at(
             place, f"cannot read this tuning file ({error}); delete it, or tune again"
         ) from None
-    return next((x for x in candidates(problem, target, wide=True) if x == schedule), None)
+    fits = can_serve(schedule, problem, target) and shared_memory(schedule, problem) <= target.shared_memory
+    return schedule if fits else None

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from attnc.dialects.rock_schedule import Schedule
 from support.attention import Attention, named
 from support.formulas import chunked, dense, documents, global_and_window, positions, prefix_lm, same_document
 
@@ -49,3 +50,20 @@ def test_a_mask_tensor_may_change_between_calls(device):
     keys = torch.arange(4500).expand(1, 1, 70, -1)
     for visible in (keys < 0, keys >= 0, keys // 64 % 2 == 1, keys == 4096, keys != 4095):
         problem.check(problem.census(device, visible=visible))
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("consumers", [1, 2, 3])
+def test_warpgroups_follow_documents_with_gaps_and_without_keys(consumers, device):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("the warp-specialised schedule is for Hopper")
+    queries, keys = 700, 9000
+    extras = documents(queries, keys, [90, 4000, keys - 500, keys - 41])
+    schedule = Schedule(64 * consumers, 64, wave=3, descriptors=1, consumers=consumers)
+    problem = Attention(queries, keys, same_document, extras, group=2, depth=64, schedule=schedule)
+    problem.check_thoroughly(device)
+    for period in (37, 1000):  # a document that comes back, and some that have no key
+        scattered = {name: ids.clone() for name, ids in extras.items()}
+        for count, ids in zip((5, 3), scattered.values(), strict=True):
+            ids.view(-1).copy_(torch.arange(ids.numel()) // period % count)
+        problem.check(problem.census(device, **scattered))
