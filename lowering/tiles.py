@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects import arith, scf
@@ -334,7 +334,7 @@ class TileBuilder(Materializer):
         return self.insert(
             arith.ConstantOp(
                 DenseIntOrFPElementsAttr(
-                    cast(TensorType, tile_type(type, axes)), dense_attribute(splat, type).data
+                    cast(TensorType[Any], tile_type(type, axes)), dense_attribute(splat, type).data
                 )
             )
         )
