@@ -58,6 +58,8 @@ def shared_memory(schedule: Schedule, problem: Problem) -> int:
     )
     # wgmma reads its operands from shared memory, so the tile in use counts as well as those in flight.
     copies = schedule.stages if schedule.rows >= 64 else max(schedule.stages - 1, 1)
+    if schedule.descriptors and key_bytes(problem) > 512 and problem.loads_per_pair(problem.likely.keys.rest):
+        copies *= 2  # masked tiles have a loop of their own, and newer Tritons give it its own buffers
     total = queries * (1 if band is None else copies) + copies * tiles + max(schedule.stages - 1, 1) * extras
     if per_pair or schedule.rows < 16 * schedule.warps:  # tiles of scores change layout
         total += min(pairs * 4, 16384)

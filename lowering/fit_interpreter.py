@@ -1,7 +1,8 @@
 """`fit-interpreter`: rewrites what Triton's interpreter gets wrong.
 
-It multiplies the bits of bf16 operands as integers, truncates where it should round to bf16,
-and under NumPy 2.4 fails on a `range` whose bounds are not constants.
+It multiplies the bits of bf16 operands as integers, truncates where it should round to bf16, gives a
+comparison of scalars the type of its operands, and under NumPy 2.4 fails on a `range` whose bounds
+are not constants.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import ModuleOp, TensorType, UnitAttr, bf16, f32
+from xdsl.dialects.builtin import BoolAttr, ModuleOp, TensorType, UnitAttr, bf16, f32
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -28,6 +29,8 @@ class FitInterpreter(ModulePass):
             for inner in list(kernel.walk()):
                 if isinstance(inner, scf.ForOp):
                     _as_while(inner)
+                elif isinstance(inner, arith.CmpiOp | arith.CmpfOp):
+                    _as_boolean(inner)
                 elif isinstance(inner, blockwise.DotOp) and element_of(inner.lhs) == bf16:
                     inner.operands = [
                         *(_converted(x, f32, inner) for x in inner.operands[:2]),
@@ -48,6 +51,16 @@ def _converted(value: SSAValue, element: Attribute, before: Operation) -> SSAVal
         convert.attributes[blockwise.IN_SOFTWARE] = UnitAttr()
     Rewriter.insert_op(convert, InsertPoint.before(before))
     return convert.result
+
+
+def _as_boolean(comparison: Operation) -> None:
+    """The wrong type shows only once the result is broadcast."""
+    result = comparison.results[0]
+    if not all(isinstance(use.operation, scf.IfOp | scf.ConditionOp) for use in result.uses):
+        true, false = (arith.ConstantOp(BoolAttr.from_bool(value)) for value in (True, False))
+        choice = arith.SelectOp(result, true, false)
+        result.replace_uses_with_if(choice.result, lambda use: use.operation is not choice)
+        Rewriter.insert_op([true, false, choice], InsertPoint.after(comparison))
 
 
 def _as_while(loop: scf.ForOp) -> None:

@@ -95,9 +95,6 @@ def _variants(tiling: Schedule) -> Iterator[Schedule]:
 
 
 def _uses_descriptors(problem: Problem, target: Target) -> int:
-    # A mask tensor's tiles have a loop of their own, and newer Tritons give each loop its own buffers.
-    if problem.loads_per_pair(problem.likely.keys.rest) and key_bytes(problem) > 512:
-        return 0
     views = key_value_views(problem) if target.has_copy_engine else None
     return int(views is not None and views[1].is_all_in_use)
 

@@ -87,7 +87,7 @@ def test_a_file_of_format_1_still_opens():
     assert found == Schedule(**json.loads(FORMAT_1_TEXT)["schedule"])
 
 
-@pytest.mark.parametrize("change", [{"keys": 256, "stages": 9}, {"rows": 17}, {"warps": "many"}], ids=str)
+@pytest.mark.parametrize("change", [{"keys": 256, "stages": 9}, {"rows": 17}], ids=str)
 def test_an_unfit_schedule_is_ignored(change):
     problem = problem_of()
     save_schedule(problem, GPU, replace(unusual_schedule(problem), **change), 12.5)

@@ -80,7 +80,7 @@ func.func @f(%q: tensor<4x8x16xf16>, %k: tensor<2x16x32xf16>, %v: tensor<2x32x16
 // -----
 
 func.func @f(%q: tensor<4x8x16xf16>, %k: tensor<2x16x32xf16>, %v: tensor<2x32x16xf16>, %p: tensor<4xi32>) {
-  // CHECK: :[[# @LINE + 3]]:{{[0-9]+}}: error: expected tensor<4xi32>
+  // CHECK: :[[# @LINE + 3]]:{{[0-9]+}}: error: operand is used with type tensor<8xi32>, but {{.*}} tensor<4xi32>
   %0 = rock.attention {
     qk = %q * %k : tensor<4x8x16xf16>, tensor<2x16x32xf16>
     currentSeqLen = (%p : tensor<8xi32>)
