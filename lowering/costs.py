@@ -169,7 +169,7 @@ def estimate(schedule: Schedule, work: Workload, target: Target) -> float:
 
 
 def dealt_imbalance(schedule: Schedule, work: Workload, interleave: int) -> float:
-    """The busiest program's work over the mean, when tiles are dealt as the warp-specialised kernel does."""
+    """The busiest program's work over the mean, when tiles are dealt as `WorkList` does."""
     row_tiles = -(-work.rows // schedule.rows)
     if not schedule.wave < work.groups * row_tiles <= _MAX_SIMULATED_TILES:
         return 1

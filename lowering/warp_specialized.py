@@ -9,30 +9,30 @@ tile of rows to the next.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 from xdsl.dialects.builtin import IntegerAttr, TensorType, UnitAttr, f32, i32
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from ..analysis.algebra import ceildiv, equal, maximum, minimum, select, substitute
-from ..analysis.expr import ONE, TRUE, ZERO, Expr, Operand, const
+from ..analysis.algebra import equal, substitute
+from ..analysis.expr import ONE, ZERO, Expr, Operand, const
 from ..analysis.integers import never_falls
-from ..analysis.layout import Access, delinearize
+from ..analysis.layout import Access
 from ..dialects import blockwise, hopper
 from ..dialects.hopper import WARPGROUP_ROWS, Layout
 from ..dialects.rock_schedule import Schedule
 from ..dialects.types import element_of
 from .descriptors import key_value_views, query_alignment
 from .kernel import K, Kernel, V
-from .problem import SHORT, Problem, bytes_of
+from .problem import Problem, bytes_of
 from .rows import Rows
 from .score_tiles import ScoreTiles
 from .softmax import softmax_step, zeros
 from .targets import Target
-from .tile_sizes import padded, pieces, pieces_width
-from .tile_tests import leaves_one_run, survey
-from .tiles import HEAD, KEY_TILES, KEYS, ROWS, Axis, State, axes_of, tile_type
+from .tile_sizes import pieces, pieces_width
+from .tiles import HEAD, KEYS, ROWS, Axis, State, axes_of, tile_type
+from .work_list import Work, WorkList
 
 MAX_HEAD_SIZE = 256
 _PEAK_SLACK = 8
@@ -79,24 +79,10 @@ def hopper_shared_memory(problem: Problem, schedule: Schedule, q_slots: int = 1)
     )  # the rest is for barriers and for arranging the output
 
 
-@dataclass(frozen=True)
-class _Work:
-    """A tile of rows, and its `count` tiles of keys. They are taken from `top` downwards."""
-
-    group: Expr
-    first_row: Expr
-    top: Expr
-    count: Expr
-    clear: tuple[Expr, Expr] | None
-    """After a survey: the stretch of keys that needs no mask."""
-
-
 class WarpSpecializedKernel(Kernel):
     def __init__(self, problem: Problem, schedule: Schedule, target: Target):
         super().__init__(problem, replace(schedule, descriptors=1), target)
         b = self.b
-        self.tiles = problem.groups * self.row_tiles
-        self.programs = minimum(self.tiles, schedule.wave)
         self.pieces = pieces(problem.head_size), pieces(problem.value_size)
         self.keys = Axis(KEYS, schedule.keys, Layout("product", schedule.keys))
         self.rows = Axis(ROWS, WARPGROUP_ROWS, self.keys.layout)
@@ -119,7 +105,8 @@ class WarpSpecializedKernel(Kernel):
             [self._block_buffers(which, width) for _, width in self.pieces[which]] for which in (K, V)
         ]
 
-        self.ranges = self._survey() if problem.length.hi > SHORT and leaves_one_run(problem) else None
+        self.work_list = WorkList(self)
+        self.programs = self.work_list.programs
 
         producer, consumer = Block(), Block(arg_types=[i32])
         with b.inside(producer):
@@ -130,81 +117,6 @@ class WarpSpecializedKernel(Kernel):
         b.builder.insert(
             hopper.SpecializeOp.create(properties=properties, regions=[Region(consumer), Region(producer)])
         )
-
-    # The order of the work, which producer and consumers each work out for themselves
-
-    def _turns(self) -> Expr:
-        self.program = self.b.program_id(self.programs)
-        whole = self.tiles // self.programs
-        return self.b.let("turns", whole + select(self._seat(whole) < self.tiles % self.programs, 1, 0), lo=1)
-
-    def _seat(self, turn: Expr) -> Expr:
-        """Tiles are dealt back and forth, which evens out a steady fall or rise in their cost."""
-        return select(equal(turn % 2, 0), self.program, self.programs - 1 - self.program)
-
-    def _place(self, turn: Expr) -> tuple[Expr, Expr, Expr]:
-        """The number of this turn's tile, its group and its first row."""
-        b, problem = self.b, self.problem
-        number = b.let("number", turn * self.programs + self._seat(turn), lo=0, hi=self.tiles.hi - 1)
-        sections = problem.groups // self.together
-        section, place, neighbour = delinearize(number, (sections, self.row_tiles, self.together))
-        group = b.let("group", section * self.together + neighbour, hi=problem.groups.hi - 1)
-        # Sections alternate in direction, so the cost never jumps. The last one ends with its cheapest tiles.
-        tile = select(equal((sections - 1 - section) % 2, 0), self.row_tiles - 1 - place, place)
-        return number, group, b.let("tile", tile, lo=0, hi=self.row_tiles.hi - 1) * self.schedule.rows
-
-    def _survey(self) -> SSAValue:
-        """A single warp is too slow to test a mask's tiles. So the program first tests all of its own."""
-        b, layout = self.b, Layout("lines", self.keys.size)
-        ranges = self.allocate("key_ranges", i32, (self.tiles, const(4)))
-
-        def tile(turn: Expr, _: State) -> State:
-            number, group, first_row = self._place(turn)
-            rows = Rows(b, self.problem, group, first_row, padded(self.schedule.rows), layout)
-            scores = ScoreTiles(rows, self.problem.exact, self.target)
-            found = survey(scores, Axis(KEY_TILES, 64, layout), Axis(KEYS, self.keys.size, layout))
-            for column, key in enumerate(found):
-                b.store(key, Access(ranges, (number, const(column))), (), TRUE)
-            return {}
-
-        b.loop("turn", ZERO, self._turns(), 1, {}, tile)
-        self._do(hopper.AwaitTilesOp)  # also a barrier, after which every warp sees the stores
-        return ranges
-
-    def _work(self, turn: Expr) -> _Work:
-        b, problem, size = self.b, self.problem, self.keys.size
-        number, group, first_row = self._place(turn)
-        last_row, clear = minimum(first_row + self.schedule.rows, problem.rows) - 1, None
-        if self.ranges is None:
-            ends = (
-                ("tile_first", problem.exact.keys.start, first_row),
-                ("tile_last", problem.exact.keys.end, last_row),
-            )
-            first, last = (
-                b.let(name, substitute(bound, {problem.group: group, problem.query: row // problem.members}))
-                for name, bound, row in ends
-            )
-        else:
-            first, last, clear_start, clear_end = (
-                b.let(
-                    name,
-                    b.load(Access(self.ranges, (number, const(column))), name, ()),
-                    0,
-                    problem.length.hi + size,
-                )
-                for column, name in enumerate(("tile_first", "tile_last", "clear_start", "clear_end"))
-            )
-            clear = clear_start, clear_end
-        count = b.let("key_tiles", maximum(ceildiv(maximum(last - first, 0), size), 1))
-        # Where there may be garbage past the last key, the tiles end exactly there.
-        assert self.views is not None
-        top = first + (count - 1) * size if self.views[V].is_all_in_use else last - size
-        return _Work(group, first_row, b.let("top", top), count, clear)
-
-    def _tile_start(self, work: _Work, back: Expr) -> Expr:
-        assert self.views is not None
-        lowest = 0 if self.views[V].is_all_in_use else -self.keys.size
-        return self.b.let("tile_start", work.top - back * self.keys.size, lo=lowest)
 
     # The producer
 
@@ -222,17 +134,17 @@ class WarpSpecializedKernel(Kernel):
         b = self.b
 
         def tile(turn: Expr, state: State) -> State:
-            work = self._work(turn)
+            work = self.work_list.at(turn)
 
             def block(back: Expr, state: State) -> State:
-                start = self._tile_start(work, back)
+                start = self.work_list.tile_start(work, back)
                 for which in (K, V):
                     self._fetch(which, state["step"], work.group, start)
                 return {"step": self._next(state["step"])}
 
             return b.loop("back", ZERO, work.count, 1, state, block)
 
-        b.loop("turn", ZERO, self._turns(), 1, {"step": ZERO}, tile)
+        b.loop("turn", ZERO, self.work_list.turns(), 1, {"step": ZERO}, tile)
 
     def _fetch(self, which: int, step: Expr, group: Expr, start: Expr) -> None:
         ring, size = self.rings[which], self.keys.size
@@ -261,11 +173,11 @@ class WarpSpecializedKernel(Kernel):
             )
             for _, width in self.pieces[K]
         ]
-        self.turns = self._turns()
+        self.turns = self.work_list.turns()
         if self.schedule.consumers > 1:
             b.branch(equal(consumer, self.schedule.consumers - 1), self._give_turn)
         self._fetch_queries(ZERO)
-        work = self._work(ZERO)
+        work = self.work_list.at(ZERO)
         self._do(hopper.AwaitTilesOp)
         self._await_turn()
         pending = self._start_scores(self._queries(ZERO), ZERO)
@@ -282,7 +194,7 @@ class WarpSpecializedKernel(Kernel):
 
     def _tile_of_rows(self, turn: Expr, state: State) -> State:
         """`state` already holds the weights of the tile's first keys."""
-        b, work = self.b, self._work(turn)
+        b, work = self.b, self.work_list.at(turn)
         tiles, q = self._score_tiles(work), self._queries(turn)
         following = b.let("next_turn", turn + 1)
         is_last = b.let("is_last", following >= self.turns)
@@ -307,7 +219,7 @@ class WarpSpecializedKernel(Kernel):
 
         def step(back: Expr, state: State) -> State:
             weights, fade, statistics, sums = self._overlapped(
-                q, tiles, self._tile_start(work, back), state, state
+                q, tiles, self.work_list.tile_start(work, back), state, state
             )
             faded = {name: self._rescale(acc, fade) for name, acc in sums.items()}
             return statistics | faded | {"weights": weights, "step": self._next(state["step"])}
@@ -323,7 +235,7 @@ class WarpSpecializedKernel(Kernel):
         def go_on() -> State:
             if not prefetches:
                 self._fetch_queries(following)
-            work = self._work(following)
+            work = self.work_list.at(following)
             self._do(hopper.AwaitTilesOp)
             weights, _, statistics, sums = self._overlapped(
                 self._queries(following), self._score_tiles(work), work.top, inner, None
@@ -359,16 +271,16 @@ class WarpSpecializedKernel(Kernel):
         finished = self._await_sums(sums, state)
         return self._as_factor(weights), fade, new_statistics, finished
 
-    def _score_tiles(self, work: _Work) -> ScoreTiles:
+    def _score_tiles(self, work: Work) -> ScoreTiles:
         return ScoreTiles(self._rows(work, self.keys.layout), self.problem.exact, self.target, work.clear)
 
-    def _rows(self, work: _Work, layout: Layout | None) -> Rows:
+    def _rows(self, work: Work, layout: Layout | None) -> Rows:
         first = work.first_row + self.consumer * WARPGROUP_ROWS
         return Rows(self.b, self.problem, work.group, first, WARPGROUP_ROWS, layout)
 
     def _fetch_queries(self, turn: Expr) -> State:
         b, problem = self.b, self.problem
-        rows = self._rows(self._work(turn), Layout("lines", self.pieces[K][0][1]))
+        rows = self._rows(self.work_list.at(turn), Layout("lines", self.pieces[K][0][1]))
         for (offset, width), buffer in zip(self.pieces[K], self._queries(turn), strict=True):
             axis = Axis(HEAD, width, Layout("lines", width))
             lanes = b.lanes(axis) + offset
