@@ -27,7 +27,7 @@ def specialization_of(kernel: blockwise.KernelOp) -> hopper.SpecializeOp | None:
 
 def register_budget(op: hopper.SpecializeOp) -> tuple[int, int, int]:
     """Registers per thread: at the launch, for a consumer, and for the producer."""
-    return {1: (128, 216, 40), 2: (168, 232, 40), 3: (128, 160, 32)}[op.consumers.value.data]
+    return {1: (160, 248, 72), 2: (168, 232, 40), 3: (128, 160, 32)}[op.consumers.value.data]
 
 
 def print_gluon_kernel(kernel: blockwise.KernelOp, name: str, reserved: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from xdsl.dialects import arith, scf
@@ -153,7 +154,8 @@ class KernelPrinter:
         iterator = f"tl.range({arguments}, num_stages={_PREFETCH_DEPTH})" if ahead else f"range({arguments})"
         if blockwise.UNROLL in loop.attributes:
             iterator = f"tl.static_range({arguments})"
-        with self.names.scope():
+        # The variables of an unrolled loop outlive it, and a later loop would take them for its own.
+        with nullcontext() if blockwise.UNROLL in loop.attributes else self.names.scope():
             self._body(f"for {self._name(counter)} in {iterator}:", loop.body.block, names)
 
     def _while(self, loop: scf.WhileOp) -> None:

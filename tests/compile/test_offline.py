@@ -8,12 +8,15 @@ import torch
 import triton
 from attnc.dialects.parser import parse
 from attnc.dialects.rock import GridwiseAttentionOp
+from attnc.dialects.rock_schedule import Schedule
+from attnc.dialects.tosa_builder import Graph
 from attnc.lowering.pipeline import lower
 from attnc.lowering.rock_to_gridwise import RockToGridwise
 from attnc.lowering.targets import TARGETS
 from attnc.tools.attn_gen import generate
 from offline import compile_offline
-from support.attention import Attention
+from support.attention import Attention, with_schedule
+from xdsl.dialects.builtin import f16, f32, i32
 
 FEW_SPILLS = 0 if triton.__version__.startswith("3.6.") else 512
 """Bytes. Later versions of Triton need more registers for some kernels."""
@@ -109,3 +112,19 @@ def test_f32_runs_on_the_matrix_units():
 
 def test_largest_head_size():
     build(generated(1024, 1024, depth=512), "sm_90", "streaming", FEW_SPILLS)
+
+
+def test_a_single_warpgroup_has_the_registers_for_the_widest_heads():
+    schedule = Schedule(64, 64, wave=132, descriptors=1, consumers=1)
+    module = Attention(256, 256, lambda at: at.j <= at.i, depth=256).module()
+    with_schedule(module, schedule)
+    assert "HGMMA" in build(module, "sm_90", "warp-specialised", 512)
+
+
+def test_an_unrolled_merge_can_be_followed_by_the_loop_for_finite_fills():
+    graph = Graph()
+    q, k, v = (graph.argument([1, length, 16], f16) for length in (1, 1500, 1500))
+    scores = (graph.arange(1500) < graph.argument([1], i32)).apply(
+        "select", q.matmul(k.transpose(0, 2, 1), f32), -1e30
+    )
+    assert "HMMA" in build(graph.module(scores.softmax().cast(f16) @ v), "sm_90", "split", 512)

@@ -1,6 +1,9 @@
 """Shows a kernel that reads memory which nothing wrote, or writes outside its buffers."""
 
+from unittest import mock
+
 import torch
+from attnc.runtime import replay
 from torch.overrides import TorchFunctionMode
 
 _MARGIN = 4096
@@ -31,7 +34,11 @@ class GuardedMemory(TorchFunctionMode):
 
 
 def call_guarded(function, *arguments):
-    with GuardedMemory() as memory:
+    # A replayed launch allocates past PyTorch's dispatcher, where no mode can see it.
+    def allocate(shape, strides, dtype):
+        return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
+
+    with GuardedMemory() as memory, mock.patch.object(replay, "_empty_strided_cuda", allocate):
         results = function(*arguments)
     memory.check_margins()
     return results
