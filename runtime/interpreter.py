@@ -12,6 +12,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+
+# Gluon copies names from the language at its import, which must not happen while they are patched.
+import triton.experimental.gluon.language  # noqa: F401
 import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction

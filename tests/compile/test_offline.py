@@ -1,6 +1,9 @@
 """Each kind of kernel compiles for a real GPU, fits there, and uses the matrix units. No GPU is needed."""
 
+import os
 import re
+import subprocess
+import sys
 
 import attnc
 import pytest
@@ -128,3 +131,19 @@ def test_an_unrolled_merge_can_be_followed_by_the_loop_for_finite_fills():
         "select", q.matmul(k.transpose(0, 2, 1), f32), -1e30
     )
     assert "HMMA" in build(graph.module(scores.softmax().cast(f16) @ v), "sm_90", "split", 512)
+
+
+def test_a_run_on_the_cpu_leaves_the_gpu_compiler_working(tmp_path):
+    """The interpreter patches Triton's language, and what is first imported meanwhile keeps the patches."""
+    script = """
+import attnc, torch
+from attnc.tools.attn_gen import generate
+small = "-t f32 -seq_len_q 4 -seq_len_k 4 -head_dim_qk 4".split()
+attnc.compile(generate(small))(*torch.randn(3, 1, 4, 4))
+import test_offline
+test_offline.test_a_single_warpgroup_has_the_registers_for_the_widest_heads()
+"""
+    paths = os.pathsep.join(sys.path)
+    environment = os.environ | {"PYTHONPATH": paths, "TRITON_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
