@@ -189,6 +189,7 @@ class _HostPrinter:
         options = f"num_warps={kernel.warps.value.data}, num_stages={kernel.stages.value.data}"
         if (specialization := specialization_of(kernel)) is not None:
             options = f"num_warps=4, maxnreg={register_budget(specialization)[0]}"
+        options += ", enable_fp_fusion=True"  # the softmax counts on it, and Triton's default is changing
         if any(isinstance(inner, blockwise.AwaitInputsOp) for inner in kernel.body.block.ops):
             options += ", launch_pdl=True"
         self.lines.call(f"{name}[({self._text(op.programs)},)]", [*arguments, options])
