@@ -26,15 +26,17 @@ PASSES: dict[str, type[ModulePass]] = {
 }
 
 
+def fuse(module: ModuleOp, mask_threshold: float | None = None) -> None:
+    """The part of the pipeline that needs no target: from a tensor graph to rock ops."""
+    ctx = context()
+    for step in (MigraphxToTosa(), TosaToRock(mask_threshold), RockDetectFlashDecoding()):
+        step.apply(ctx, module)
+
+
 def lower(module: ModuleOp, target: Target) -> None:
     """Takes a module from any stage to kernels and their launches. A pass whose work is done finds none."""
-    passes = [
-        MigraphxToTosa(),
-        TosaToRock(),
-        RockDetectFlashDecoding(),
-        RockToGridwise(target.name, target.multiprocessors),
-        GridwiseToBlockwise(),
-    ]
+    fuse(module)
+    passes = [RockToGridwise(target.name, target.multiprocessors), GridwiseToBlockwise()]
     ctx = context()
     for step in passes + [FitInterpreter()] * target.interpreted:
         step.apply(ctx, module)

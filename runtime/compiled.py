@@ -13,17 +13,16 @@ from typing import TYPE_CHECKING, Any
 import torch
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import blockwise, context, rock
+from ..dialects import blockwise, rock
 from ..dialects.diagnostics import CompileError, error_at, verify, where
 from ..dialects.functions import entry_function
 from ..dialects.parser import load, parse
 from ..dialects.rock_schedule import Schedule
 from ..lowering.emit.module import kernel_names, launched_kernels, print_module
-from ..lowering.pipeline import lower
+from ..lowering.pipeline import fuse, lower
 from ..lowering.problem import Problem
 from ..lowering.rock_to_gridwise import assign_schedules
 from ..lowering.targets import TARGETS, Target
-from ..passes import MigraphxToTosa, RockDetectFlashDecoding, TosaToRock
 from .cache import load_source
 from .tuning import stored_schedule, tuning_folder
 
@@ -47,8 +46,7 @@ def compile(
         module = graph.clone()
     else:
         module = parse(graph) if isinstance(graph, str) and ("{" in graph or "\n" in graph) else load(graph)
-    for step in (MigraphxToTosa(), TosaToRock(mask_threshold), RockDetectFlashDecoding()):
-        step.apply(context(), module)
+    fuse(module, mask_threshold)
     return CompiledGraph(module)
 
 
