@@ -18,7 +18,7 @@ from .logic import COMPARISONS
 from .lse import LseUse, find_lse_uses
 from .named_masks import is_rebuildable, name_masks
 from .scores import split_mask, unrounded, widen
-from .softmax import NotFusable, Softmax, guard_is_idle, is_unnormalised, match_softmax
+from .softmax import DynamicHeadSize, NotFusable, Softmax, guard_is_idle, is_unnormalised, match_softmax
 from .tracer import Tracer, access_of, producer_of
 
 MAX_GEMM_GEMM_WIDTH = 256
@@ -172,8 +172,11 @@ def _read_products(match: Match, logits: Expr, tracer: Tracer) -> None:
         _flipped(tracer.shapes.of(match.matmul.results[0]), match.transposed)[2],
     )
     for op, width in zip((first, match.matmul), widths, strict=True):
-        if not width.is_const or not 0 < width.data <= MAX_HEAD_SIZE:
-            raise NotFusable(op, f"the head size must be static and 1 to {MAX_HEAD_SIZE}")
+        reason = f"the head size must be static and 1 to {MAX_HEAD_SIZE}"
+        if not width.is_const:
+            raise DynamicHeadSize(op, reason, widths)
+        if not 0 < width.data <= MAX_HEAD_SIZE:
+            raise NotFusable(op, reason)
     depth, channel = map(variable, widths)
 
     sides = [

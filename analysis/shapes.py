@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from xdsl.dialects import cf, tensor
+from xdsl.dialects import arith, cf, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, TensorType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import rock
 from ..dialects.constants import constant_array
@@ -42,6 +42,23 @@ def _are_simple(extents: Index) -> bool:
     return all(x.size <= MAX_INDEX_SIZE and max(x.hi, -x.lo).bit_length() <= MAX_EXTENT_BITS for x in extents)
 
 
+def _asserted_ranges(block: Block) -> dict[SSAValue, tuple[int, int]]:
+    """What the block asserts of its integers before it makes any tensor: `x >= c` and `x <= c`."""
+    ranges: dict[SSAValue, tuple[int, int]] = {}
+    for op in block.ops:
+        if any(isinstance(type, TensorType) for type in op.result_types):
+            break
+        test = op.arg.owner if isinstance(op, cf.AssertOp) else None
+        if isinstance(test, arith.CmpiOp) and (bound := constant_array(test.rhs.owner)) is not None:
+            lo, hi = ranges.get(test.lhs, range_of(test.lhs.type))
+            predicate = arith.CMPI_COMPARISON_OPERATIONS[test.predicate.value.data]
+            lo = max(lo, int(bound)) if predicate == "sge" else lo
+            hi = min(hi, int(bound)) if predicate == "sle" else hi
+            if lo <= hi:
+                ranges[test.lhs] = lo, hi
+    return ranges
+
+
 class Shapes:
     """A `symbol` leaf stands for one `?`; its data is (tensor, axis), or (scalar, None)."""
 
@@ -50,6 +67,7 @@ class Shapes:
         self._known: dict[SSAValue, Index] = {}
         self._equals: dict[Expr, Expr] = {}
         self._asserted: set[Expr] = set()
+        self._ranges = _asserted_ranges(function.body.block)
         for argument in function.body.block.args:
             self.of(argument)
         for op in function.body.block.ops:
@@ -67,8 +85,8 @@ class Shapes:
                 kind = Kind.INT if array.ndim else Kind.of(value.type)
                 self._known[value] = tuple(const(entry, kind) for entry in array.flat)
             else:
-                unknown = leaf("symbol", Kind.of(value.type), (value, None), *range_of(value.type))
-                self._known[value] = (unknown,)
+                bounds = self._ranges.get(value) or range_of(value.type)
+                self._known[value] = (leaf("symbol", Kind.of(value.type), (value, None), *bounds),)
         return tuple(map(self._resolve, self._known[value]))
 
     def declare(self, value: SSAValue, extents: Index) -> None:
@@ -107,11 +125,13 @@ class Shapes:
     def _learn(self, condition: Expr) -> None:
         self._asserted.add(condition)
         if condition.op == "eq":
-            # Only the latest symbol is replaced, so that what replaces it is defined wherever it was.
+            # What replaces a symbol must be defined wherever that was: earlier, or by the arguments alone.
             latest = max(condition.leaves, key=lambda symbol: symbol.serial)
-            for side, other in (condition.args, condition.args[::-1]):
-                if side is latest and not other.uses(latest):
-                    self._equals[latest] = other
+            of_arguments = all(isinstance(symbol.data[0].owner, Block) for symbol in condition.leaves)
+            for side, other in (condition.args[::-1], condition.args):
+                if (side is latest or (of_arguments and side.op == "symbol")) and not other.uses(side):
+                    self._equals[side] = other
+                    break
 
     def _same(self, op: Operation, first: Expr, *others: Expr) -> Expr:
         for other in others:

@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from ..reference.properties import axis_of
 from .algebra import apply, conjuncts
-from .expr import ONE, ZERO, Expr, const, loads_in
+from .expr import ONE, ZERO, Expr, Index, const, loads_in
 from .layout import replace_axis
 from .scores import split_factor, unrounded
 from .tracer import Tracer, access_of, producer_of
@@ -23,6 +23,14 @@ class NotFusable(Exception):
         self.op = op
         self.softmax: Operation | None = None
         """The `reduce_sum` of the softmax, where that is not `op` itself."""
+
+
+class DynamicHeadSize(NotFusable):
+    """A caller that knows what these extents will be may write them as numbers, and try again."""
+
+    def __init__(self, op: Operation, reason: str, extents: Index):
+        super().__init__(op, reason)
+        self.extents = extents
 
 
 @dataclass(frozen=True)

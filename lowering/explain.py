@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -23,6 +25,9 @@ from .schedules import choose_schedule
 from .targets import Target
 from .tile_sizes import pieces_width
 
+SOFTMAX_STAYS = "the softmax also stays, because something else reads its result"
+NO_VALUES = "the probabilities go here, and not into a matmul with values"
+
 _PICTURE = 12, 48
 """The most rows and columns of the picture."""
 _SAMPLED_ROW_TILES = 48
@@ -42,16 +47,23 @@ def explain(module: ModuleOp, target: Target, mask_threshold: float | None = Non
             problem = Problem(op, tracer)
             lines = _fused(problem, choose_schedule(problem, target))
             if softmax is not op and softmax.parent is not None:
-                lines.append("the softmax also stays, because something else reads its result")
+                lines.append(SOFTMAX_STAYS)
             kind = "softmax" if op.has_softmax else "two matmuls"
             title = f"{softmaxes.get(softmax) or _place(op)}: {kind} fused into {op.name}"
             reports[softmax] = [*reports.get(softmax, []), title, *(f"  {line}" for line in lines)]
     for op, place in softmaxes.items():
         if not reports[op]:
             refusal = outcome.refused.get(op) or destinations[op]
-            blocker = f"  blocked by {refusal.op.name} at {_place(refusal.op)}: {refusal}"
-            reports[op] = [f"{place}: softmax not fused; it runs as PyTorch calls", blocker]
-    return "\n\n".join("\n".join(lines) for lines in reports.values()) or "there is no softmax"
+            reports[op] = [not_fused(place, f"{refusal.op.name} at {_place(refusal.op)}", str(refusal))]
+    return joined("\n".join(lines) for lines in reports.values())
+
+
+def joined(reports: Iterable[str]) -> str:
+    return "\n\n".join(reports) or "there is no softmax"
+
+
+def not_fused(place: str, blocker: str, reason: str) -> str:
+    return f"{place}: softmax not fused; it runs as PyTorch calls\n  blocked by {blocker}: {reason}"
 
 
 def _place(op: Operation) -> str:
@@ -76,7 +88,7 @@ def _destination(total: Operation) -> NotFusable:
             break
     if op.name == "tosa.matmul":
         return NotFusable(op, "an op between the softmax and this matmul cannot run inside the kernel")
-    return NotFusable(op, "the probabilities go here, and not into a matmul with values")
+    return NotFusable(op, NO_VALUES)
 
 
 def _fused(problem: Problem, schedule: Schedule) -> list[str]:
@@ -133,7 +145,8 @@ def _visited_tiles(problem: Problem, schedule: Schedule) -> list[str]:
         algebra.substitute(x, assumed | {problem.group: ZERO}) for x in (keys.start, keys.end, keys.rest)
     )
     row_tiles, key_tiles = -(-rows // schedule.rows), -(-length // schedule.keys)
-    if loads_in(start, end) or key_tiles > 2**16:
+    known = {problem.query, problem.member, problem.key}
+    if not start.leaves | end.leaves <= known or key_tiles > 2**16:
         return ["tiles visited: depends on run-time positions"]
     tested = (
         rest is not TRUE and not loads_in(rest) and length * schedule.rows * _PICTURE[0] <= _SAMPLED_PAIRS * 4
