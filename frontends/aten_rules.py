@@ -262,8 +262,16 @@ def _with_heads(x: Tensor, heads: Expr) -> Tensor:
     return x.view_along(-3, heads, lambda head: head // (heads // x.shape[-3]))
 
 
+def scale_matrix(call: Call, x: Tensor, number: Operand) -> Tensor:
+    """Q or K times or over a number. It is not rounded, so that the matcher can move it to the scores."""
+    if not isinstance(number, int | float) or number == 0:
+        raise Untranslatable
+    factor = number if kind_of(call.node) is aten.mul else 1 / number
+    return x.cast(torch.promote_types(call.dtype, torch.float32)).apply("mul", factor)
+
+
 def _same(call: Call, x: Tensor, *_: Any, **options: Any) -> Tensor:
-    return x.cast(call.dtype).reshape(call.shape)
+    return x.reshape(call.shape)
 
 
 def _to_device(call: Call, x: Tensor, *_: Any, **options: Any) -> Tensor:
@@ -274,9 +282,10 @@ def _to_device(call: Call, x: Tensor, *_: Any, **options: Any) -> Tensor:
 
 
 RESHAPES = (aten.view, aten._unsafe_view, aten.reshape)
-COPIES = (aten.clone, aten.alias, aten.detach, aten.lift_fresh_copy, prims.convert_element_type)
+_COPIES = (aten.clone, aten.alias, aten.detach, aten.lift_fresh_copy)
 REARRANGEMENTS: dict[Any, Rule] = {
-    **dict.fromkeys((*RESHAPES, *COPIES, aten.squeeze, aten.unsqueeze), _same),
+    **dict.fromkeys((*RESHAPES, *_COPIES, aten.squeeze, aten.unsqueeze), _same),
+    prims.convert_element_type: lambda call, x, _: x.cast(call.dtype),
     aten.permute: lambda _, x, axes: x.permute(axes),
 }
 """These keep every element once, so a kernel can store straight into their result."""

@@ -28,6 +28,8 @@ class Region:
     """Each after those that it reads. The last is the result."""
     inputs: list[Node]
     """The tensors that they read and do not compute. A symbolic float counts as a tensor."""
+    factors: set[Node]
+    """The nodes that only scale Q, K or V by a number."""
 
 
 def value_of(node: Any) -> Any:
@@ -113,8 +115,9 @@ def region_around(product: Node, weights: Collection[Node], opaque: Collection[N
         starts = [x for node in (product, *tail) for x in operands_of(node) if x in weights]
         firsts = choose(starts, lambda node: node.target is not SDPA)
         matrices = [x for node in (product, *firsts) for x in operands_of(node)[-2:]]
+    others = chosen.copy()
     choose(matrices, _is_read_through)
-    return _in_order([product, *tail][-1], chosen)
+    return Region(*_in_order([product, *tail][-1], chosen), set(filter(_is_factor, chosen - others)))
 
 
 def is_translatable(node: Node) -> bool:
@@ -139,7 +142,12 @@ def _is_read_through(node: Node) -> bool:
     source = node
     while kind_of(source) in (*RESHAPES, aten.slice, aten.select):
         source = operands_of(source)[0]
-    return kind_of(source) in MOVES or (kind_of(source) is aten.mul and len(operands_of(source)) == 1)
+    return kind_of(source) in MOVES or _is_factor(source)
+
+
+def _is_factor(node: Node) -> bool:
+    scales = kind_of(node) in (aten.mul, aten.div) and not node.kwargs
+    return scales and operands_of(node) == [node.args[0]] and value_of(node).is_floating_point()
 
 
 def _tail(product: Node, weights: Collection[Node], opaque: Collection[Node]) -> list[Node]:
@@ -158,17 +166,17 @@ def _tail(product: Node, weights: Collection[Node], opaque: Collection[Node]) ->
     return tail
 
 
-def _in_order(result: Node, chosen: set[Node]) -> Region:
-    """The order depends only on what reads what, so equal layers get equal text."""
-    region, seen, stack = Region([], []), set[Node](), [(result, False)]
+def _in_order(result: Node, chosen: set[Node]) -> tuple[list[Node], list[Node]]:
+    """The nodes and their inputs. The order depends only on what reads what, so layers get equal text."""
+    nodes, inputs, seen, stack = list[Node](), list[Node](), set[Node](), [(result, False)]
     while stack:
         node, operands_done = stack.pop()
         if operands_done:
-            region.nodes.append(node)
+            nodes.append(node)
         elif node not in seen:
             seen.add(node)
             if node in chosen:
                 stack += [(node, True), *((x, False) for x in reversed(operands_of(node)))]
             else:
-                region.inputs.append(node)
-    return region
+                inputs.append(node)
+    return nodes, inputs

@@ -24,7 +24,7 @@ from .tosa_writer import ELEMENTS
 _library = torch.library.Library("attnc", "FRAGMENT")
 # Kernels take any strides, so Inductor need not copy an input into the layout that eager gives it.
 _library.define(
-    "run(str mlir, Tensor[] tensors, SymInt[] integers) -> Tensor", tags=torch.Tag.flexible_layout
+    "run(str mlir, Tensor[] tensors, SymInt[] integers) -> Tensor", tags=[torch.Tag.flexible_layout]
 )
 RUN: Any = torch.ops.attnc.run.default
 """Calls the module's function with the tensors and then the integers. The result is contiguous."""

@@ -186,10 +186,12 @@ class Tensor:
     def matmul(self, other: Tensor, dtype: torch.dtype) -> Tensor:
         """Over the last two axes. The others broadcast."""
         batch = broadcast_shapes(self.shape[:-2], other.shape[:-2])
+        common = torch.promote_types(self.dtype, other.dtype)
         a, b = (
-            x.expand(batch + x.shape[-2:]).reshape((product(batch), *x.shape[-2:])) for x in (self, other)
+            x.cast(common).expand(batch + x.shape[-2:]).reshape((product(batch), *x.shape[-2:]))
+            for x in (self, other)
         )
-        zero, sides = self.writer.scalar(0, self.dtype, 1), (a.shape[1], b.shape[2])
-        return self.writer.op("matmul", [a, b, zero, zero], (a.shape[0], *sides), dtype).reshape(
-            batch + sides
-        )
+        zero, sides = self.writer.scalar(0, common, 1), (a.shape[1], b.shape[2])
+        wide = torch.promote_types(common, dtype)
+        result = self.writer.op("matmul", [a, b, zero, zero], (a.shape[0], *sides), wide)
+        return result.cast(dtype).reshape(batch + sides)

@@ -31,7 +31,7 @@ from xdsl.ir import Region as Body
 from ..analysis.algebra import equal
 from ..analysis.expr import TRUE, Expr, Index
 from ..analysis.shapes import MAX_EXTENT
-from .aten_rules import Call, arguments_of, rule_for
+from .aten_rules import Call, arguments_of, rule_for, scale_matrix
 from .extents import Size, Untranslatable, formula_of, settled, solve_sizes, symbols_in, to_expr
 from .regions import Region, is_literal, value_of
 from .tosa_writer import ELEMENTS, Tensor, Writer
@@ -45,10 +45,13 @@ class NoRule(Exception):
 
 
 def place_of(meta: Mapping[str, Any]) -> str:
-    """The `file:line` of a node: its innermost frame outside PyTorch itself, if it has one."""
+    """The `file:line` of a node's innermost frame outside PyTorch itself, or else its module's class."""
     frames = re.findall(r'File "(.*?)", line (\d+)', meta.get("stack_trace") or "")
     own = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)]
-    return ":".join((own or frames or [("<unknown>",)])[-1])
+    modules = [
+        (getattr(kind, "__name__", str(kind)),) for _, kind in meta.get("nn_module_stack", {}).values()
+    ]
+    return ":".join((own or modules or frames or [("<unknown>",)])[-1])
 
 
 class Translation:
@@ -73,7 +76,7 @@ class Translation:
         for node in region.nodes:
             written = returned.prev_op
             try:
-                self._tensors[node] = self._translate(node)
+                self._tensors[node] = self._translate(node, node in region.factors)
             except Untranslatable:
                 raise NoRule(node) from None
             location, op = NameLoc(StringAttr(place_of(node.meta)), NoneAttr()), returned.prev_op
@@ -154,13 +157,13 @@ class Translation:
     def _shape(self, sizes: Any) -> Index:
         return tuple(self._expr(settled(size)) for size in sizes)
 
-    def _translate(self, node: Node) -> Tensor:
+    def _translate(self, node: Node, is_factor: bool) -> Tensor:
         result = value_of(node)
         if is_literal(node):
             with unset_fake_temporarily():
                 number = operator.attrgetter(str(node.target))(node.graph.owning_module).item()
             return self._writer.scalar(number, result.dtype, result.ndim)
-        rule = rule_for(node)
+        rule = scale_matrix if is_factor else rule_for(node)
         assert rule is not None
         call = Call(node, self._writer, self._shape(result.shape), result.dtype, self._expr)
         args, options = map_arg((arguments_of(node), node.kwargs), self._operand)

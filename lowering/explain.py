@@ -145,8 +145,8 @@ def _visited_tiles(problem: Problem, schedule: Schedule) -> list[str]:
         algebra.substitute(x, assumed | {problem.group: ZERO}) for x in (keys.start, keys.end, keys.rest)
     )
     row_tiles, key_tiles = -(-rows // schedule.rows), -(-length // schedule.keys)
-    known = {problem.query, problem.member, problem.key}
-    if not start.leaves | end.leaves <= known or key_tiles > 2**16:
+    first_row = {problem.query: 0, problem.member: 0}
+    if any(algebra.evaluate(x, first_row) is None for x in (start, end)) or key_tiles > 2**16:
         return ["tiles visited: depends on run-time positions"]
     tested = (
         rest is not TRUE and not loads_in(rest) and length * schedule.rows * _PICTURE[0] <= _SAMPLED_PAIRS * 4

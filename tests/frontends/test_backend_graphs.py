@@ -37,6 +37,14 @@ def test_decode_is_one_kernel_and_nothing_else(device, dtype, tolerance):
     assert not run.others
 
 
+def test_scales_on_narrow_matrices(device):
+    def function(q, k, v):
+        return ((q * 0.7) @ (k / 3).mT).softmax(-1) @ (v * 0.3)
+
+    run = Rewritten(function).check(*qkv(device, dtype=torch.float16), tolerance=3e-3)
+    assert "score = s * 0.233333" in run.report and run.others == {"mul"}
+
+
 SCORE_FUNCTIONS = {
     "triangle": (lambda s, i, j: hide(s, torch.ones_like(s, dtype=torch.bool).tril(2)), "causal"),
     "added triangle": (lambda s, i, j: s + s.new_full(s.shape[-2:], -math.inf).triu(1), "causal"),
