@@ -5,7 +5,7 @@ import inspect
 import attnc
 import torch
 import torch.nn.functional as F
-from attnc.frontends.explain import explain
+from attnc import explain
 from attnc.lowering import explain as report
 from attnc.lowering.targets import TARGETS
 from compiling import qkv

@@ -183,6 +183,13 @@ def test_numbers_that_change_become_arguments(device):
     assert len(run.kernels) == 2 and "index" in run.kernels[1] and "prefixOffset" in run.kernels[1]
 
 
+def test_a_scale_that_depends_on_the_length(device):
+    run = Rewritten(lambda q, k, v: (q @ k.mT / math.sqrt(k.size(2))).softmax(-1) @ v, dynamic=True)
+    for keys in (19, 40):
+        run.check(*qkv(device, 3, 7, keys))
+    assert len(run.kernels) == 1
+
+
 def test_a_marked_length(device):
     run = Rewritten(lambda q, k, v: sdpa(q, k[:, :, 2:], v[:, :, 2:]))
     for keys in (19, 40, 3):
