@@ -102,7 +102,8 @@ class _Steps:
                     0, spread / (10 if weight.ndim == 3 else 1)
                 )
             for layer in self.cache_layers:
-                layer.keys.normal_(), layer.values.normal_()
+                layer.keys.normal_()
+                layer.values.normal_()
             yield
         finally:
             for weight in () if self.is_decode else self.model.parameters():

@@ -82,7 +82,7 @@ class _Worker:
 
 
 def _wait_until_ready(workers: list[_Worker]) -> None:
-    pending = {worker.pipe: worker for worker in workers}
+    pending: dict[Any, _Worker] = {worker.pipe: worker for worker in workers}
     while pending:
         first = min(pending.values(), key=lambda worker: worker.deadline)
         for pipe in wait([*pending], max(first.deadline - time.monotonic(), 0)) or [first.pipe]:

@@ -42,7 +42,7 @@ def attend(
     else:
         is_causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
         bounds = _bounds_of(attention_mask, query, key, bool(is_causal), others)
-    if bounds.causal and (bounds.shape[2] != query.shape[2] or bounds.shape[3] != key.shape[2]):
+    if (bounds.causal or bounds.window) and bounds.shape[2:] != (query.shape[2], key.shape[2]):
         raise ValueError(
             f"attnc: the mask is {list(bounds.shape)}, but there are {query.shape[2]} queries"
             f" and {key.shape[2]} keys"
@@ -91,7 +91,9 @@ def _bounds_of(
         bounds.keeps = mask if mask.dtype == torch.bool or mask.dtype in FLOATS else mask.to(query.dtype)
     elif others.get("cu_seq_lens_q") is not None:
         raise NotImplementedError("attnc does not serve continuous batching, or cu_seq_lens_q without a mask")
-    elif is_causal and queries > 1:
+    elif is_causal and queries > keys:
+        bounds.keeps = query.new_ones((queries, keys), dtype=torch.bool).tril()
+    elif is_causal and queries > 1:  # As in SDPA, the first query lines up with the first key.
         bounds.causal, bounds.filled = True, queries
     return bounds
 

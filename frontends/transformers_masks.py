@@ -94,7 +94,7 @@ def make_mask(
     batch_size: int,
     q_length: int,
     kv_length: int,
-    q_offset: Tensor | int = 0,
+    q_offset: Any = 0,
     kv_offset: int = 0,
     mask_function: Callable[..., Any] = causal_mask_function,
     attention_mask: Any = None,
@@ -103,7 +103,10 @@ def make_mask(
     device: Any = "cpu",
     **_: Any,
 ) -> Bounds:
-    """Runs once a step for each type of layer. The offsets are the positions of the first query and key."""
+    """Runs once a step for each type of layer.
+
+    The offsets are the positions of the first query and key. With a static cache `q_offset` may be a tensor.
+    """
     if isinstance(attention_mask, Bounds):  # generate() has made it already
         return attention_mask
     bounds = Bounds((batch_size, 1, q_length, kv_length), dtype, torch.device(device))

@@ -176,6 +176,13 @@ def test_cross_attention_biases_and_models_with_their_own_attention(device, call
     assert layers in (None, len(calls))
 
 
+@pytest.mark.parametrize("keys", [3, 5, 8])
+def test_a_causal_layer_without_a_mask(device, keys):
+    q, k, v = (torch.randn(2, 2, n, 16, device=device) for n in (5, keys, keys))
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
+    close(transformers_attention.attend(None, q, k, v, None, is_causal=True)[0], expected)
+
+
 def test_loading_and_switching(tmp_path, calls):
     eager, tokens = build("llama", "eager", "cpu"), left_padded("cpu")["input_ids"]
     eager.save_pretrained(tmp_path)
