@@ -65,7 +65,7 @@ def _remainder(a: Expr, b: Expr) -> Expr | None:
     return None if quotient is None else a % b if a.lo >= 0 else a - quotient * b
 
 
-def _power(base: Expr, exponent: Expr) -> Expr | None:
+def power(base: Expr, exponent: Expr) -> Expr | None:
     if base.is_const and exponent.is_const:
         return apply("pow", base, exponent)
     if base.is_const and base.data > 0 and base.data != 1:
@@ -73,8 +73,8 @@ def _power(base: Expr, exponent: Expr) -> Expr | None:
     if exponent.is_const and exponent.data in (0.5, -0.5):
         return apply("sqrt" if exponent.data > 0 else "rsqrt", base)
     if exponent.is_const and exponent.data in (1, 2, 3, 4, -1, -2):
-        power = functools.reduce(Expr.__mul__, [base] * abs(int(exponent.data)))
-        return power if exponent.data > 0 else 1 / power
+        product = functools.reduce(Expr.__mul__, [base] * abs(int(exponent.data)))
+        return product if exponent.data > 0 else 1 / product
     return None
 
 
@@ -82,7 +82,7 @@ _MEANINGS: dict[str, Callable[..., Expr | None]] = {
     "truncdiv": _truncating_division,
     "rem": _remainder,
     "floordiv": lambda a, b: a // b if b.lo > 0 else None,
-    "pow": _power,
+    "pow": power,
     "same": lambda x: x,
     "select": select,
     "reciprocal": lambda x: 1 / x,

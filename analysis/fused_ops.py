@@ -41,4 +41,4 @@ def _read(
     region: Region, inputs: Sequence[SSAValue], leading: list[Expr], position: Index, tracer: Tracer
 ) -> Expr:
     elements = [tracer.element(value, position[-len(shape_of(value)) :]) for value in inputs]
-    return read_region(region, leading + elements, position)
+    return read_region(region, leading + elements, position, tracer)

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import AnyFloat
+from xdsl.dialects.builtin import bf16, f16, f32, f64
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import rock
 from ..dialects.types import element_of
 from ..reference.properties import axis_of, integers, kept_axes
 from .affine import apply_affine_map
-from .algebra import substitute
+from .algebra import maximum, minimum, substitute
 from .expr import ONE, TRUE, ZERO, Expr, Index
 from .limits import MAX_INDEX_SIZE
 from .shapes import Shapes
@@ -41,6 +41,11 @@ class Access:
     def is_simple(self) -> bool:
         """Each shuffle of a tensor can double the size of an index into it."""
         return all(position.size <= MAX_INDEX_SIZE for position in self.index)
+
+
+def clamped(position: Expr, extent: Expr) -> Expr:
+    """The nearest index that an axis has."""
+    return minimum(maximum(position, 0), extent - 1)
 
 
 def linearize(index: Index, extents: Index) -> Expr:
@@ -138,7 +143,7 @@ def trace_forward(access: Access, shapes: Shapes) -> list[Access]:
             index = reshape_index(access.index, shapes.of(access.value), shapes.of(op.results[0]))
         elif op.name == "tosa.transpose":
             index = tuple(access.index[axis] for axis in integers(op, "perms"))
-        elif op.name == "tosa.cast" and isinstance(element_of(op.results[0]), AnyFloat):
+        elif op.name == "tosa.cast" and element_of(op.results[0]) in (f16, bf16, f32, f64):
             index = access.index
         else:
             break

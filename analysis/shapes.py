@@ -262,6 +262,13 @@ class Shapes:
                 for extents in zip(scores, self.of(value), strict=False):
                     self._same(op, *extents)
         groups = q[0] * op.splitKV.value.data
+        if op.row_starts is not None:
+            groups = const(op.numHeadsQ.value.data)
+            self._same(op, q[0], (self.of(op.row_starts)[0] - 1) * groups)
+        if op.new_keys is not None and op.new_values is not None:
+            for extents in zip(self.of(op.new_keys), (k[0], self.of(op.new_values)[1], k[1]), strict=True):
+                self._same(op, *extents)
+            self._same(op, k[0], self.of(op.new_values)[0])
         result = (groups, v[2], q[1]) if op.oTransposed else (groups, q[1], v[2])
         return [result[-len(shape_of(op.result)) :], (groups, q[1])]
 

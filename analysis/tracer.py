@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, Region, SSAValue
 
 from ..dialects import rock
-from ..dialects.constants import constant_array
+from ..dialects.constants import FLOAT8, constant_array
 from ..dialects.diagnostics import error_at
 from ..dialects.types import element_of
 from . import elementwise, limits
@@ -18,7 +18,7 @@ from .affine import is_affine
 from .expr import TRUE, Expr, Index, Kind, const, leaf, load, loads_in, walk
 from .floats import APPROXIMATED
 from .flow import computed_from
-from .layout import RESHAPES, Access, broadcast_index, linearize, step_back, trace_back
+from .layout import RESHAPES, Access, broadcast_index, clamped, linearize, step_back, trace_back
 from .literals import Literals
 from .shapes import Shapes
 
@@ -118,7 +118,7 @@ class Tracer:
             row = self._element(Access(op.operands[1], index[:2]), depth)
             if is_affine(row) and ((row >= 0) & (row < self.shapes.of(op.operands[0])[1])) is TRUE:
                 return self._element(Access(op.operands[0], (index[0], row, index[2])), depth)
-        elif elementwise.is_elementwise(op):
+        elif elementwise.is_elementwise(op) and element_of(op.results[0]) != FLOAT8:
             operands = [Access(value, broadcast_index(index, self.shapes.of(value))) for value in op.operands]
             args = [self._element(operand, depth) for operand in operands]
             # A mask such as `3 ** j == 243` must hide exactly what the source hides.
@@ -176,7 +176,7 @@ class Tracer:
             access = data
 
 
-def read_region(region: Region, arguments: Sequence[Expr], index: Index) -> Expr:
+def read_region(region: Region, arguments: Sequence[Expr], index: Index, tracer: Tracer) -> Expr:
     """What a region of an attention op yields for these arguments, at (group, query, key) = `index`."""
     values: dict[SSAValue, Expr] = dict(zip(region.block.args, arguments, strict=True))
     *ops, terminator = region.block.ops
@@ -184,9 +184,12 @@ def read_region(region: Region, arguments: Sequence[Expr], index: Index) -> Expr
         literal = constant_array(op)
         if isinstance(op, rock.IndexOp):
             value = index[op.axis.value.data]
+        elif isinstance(op, rock.LookupOp):
+            positions = [values[operand] for operand in op.indices]
+            value = tracer.element(op.table, [*map(clamped, positions, tracer.shapes.of(op.table))])
         elif literal is not None and literal.size and not any(literal.strides):
             value = const(literal.flat[0], Kind.of(element_of(op.results[0])))
-        elif elementwise.is_elementwise(op):
+        elif elementwise.is_elementwise(op) and element_of(op.results[0]) != FLOAT8:
             value = elementwise.meaning(op, [values[operand] for operand in op.operands])
         else:
             value = None

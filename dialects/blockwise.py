@@ -45,7 +45,14 @@ PREFETCH = "blockwise.prefetch"
 UNROLL = "blockwise.unroll"
 """On an `scf.for` with constant bounds."""
 IN_SOFTWARE = "blockwise.in_software"
-"""On a `rock.convert` between f32 and bf16: it is to be done by integer arithmetic."""
+"""On a `rock.convert` between f32 and bf16 or f8: it is to be done by integer arithmetic."""
+POOL = StringAttr("pool")
+"""The memory space of a buffer of pages. Only their number varies, so its strides are worth compiling in."""
+
+
+def is_pool(buffer: SSAValue) -> bool:
+    return isinstance(buffer.type, MemRefType) and buffer.type.memory_space == POOL
+
 
 _TYPED = "operands attr-dict `:` functional-type(operands, results)"
 _ACCESS = (
@@ -339,6 +346,15 @@ class LoadBlockOp(IRDLOperation):
 
 
 @irdl_op_definition
+class BarrierOp(IRDLOperation):
+    """After it, a program's loads see its own earlier stores."""
+
+    name = "blockwise.barrier"
+
+    assembly_format = "attr-dict"
+
+
+@irdl_op_definition
 class OpenCounterOp(IRDLOperation):
     """Makes an uninitialised i64 a counter at 0, unless another program has. It precedes `arrive`."""
 
@@ -389,7 +405,7 @@ Blockwise = Dialect(
             CompareOp,
             SelectOp,
         ),
-        *(AlignOp, CumulativeSumOp),
+        *(AlignOp, BarrierOp, CumulativeSumOp),
         *(DotOp, ReduceOp, LoadOp, StoreOp, LoadBlockOp, OpenCounterOp, ArriveOp, AwaitInputsOp),
     ],
     [DescriptorType],

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import (
     BytesAttr,
     DenseIntOrFPElementsAttr,
     DenseResourceAttr,
+    Float8E4M3FNType,
     Float16Type,
     Float32Type,
     Float64Type,
@@ -27,7 +28,16 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import VerifyException
 
+FLOAT8 = Float8E4M3FNType()
+"""It is only stored, moved and cast."""
+_FLOAT8_CODES = np.arange(128)
+_FLOAT8_SIZES = np.ldexp(
+    _FLOAT8_CODES % 8 + 8.0 * (_FLOAT8_CODES > 7), np.maximum(_FLOAT8_CODES // 8, 1) - 10
+)
+"""By their bits. The last stands for NaN, and there is no infinity."""
+
 _FIXED_DTYPES = {
+    Float8E4M3FNType: np.float32,
     Float16Type: np.float16,
     BFloat16Type: np.float32,
     Float32Type: np.float32,
@@ -49,7 +59,7 @@ class Resource(str):
 
 
 def numpy_dtype(element_type: Attribute) -> np.dtype[Any]:
-    """The dtype that holds every value of a type. bf16 is held in float32."""
+    """The dtype that holds every value of a type. bf16 and f8 are held in float32."""
     if isinstance(element_type, IntegerType):
         width = element_type.bitwidth
         if width == 1:
@@ -64,7 +74,9 @@ def numpy_dtype(element_type: Attribute) -> np.dtype[Any]:
 
 def storage_dtype(element_type: Attribute) -> np.dtype[Any]:
     """The unsigned dtype that holds the bits of one element."""
-    size = 2 if isinstance(element_type, BFloat16Type) else numpy_dtype(element_type).itemsize
+    size = {BFloat16Type: 2, Float8E4M3FNType: 1}.get(type(element_type)) or numpy_dtype(
+        element_type
+    ).itemsize
     return np.dtype(f"<u{size}")
 
 
@@ -72,6 +84,8 @@ def to_bits(values: ArrayLike, element_type: Attribute) -> np.ndarray:
     """The bit patterns of `values` in `element_type`. Floats round to nearest even."""
     if isinstance(element_type, BFloat16Type):
         return _bfloat16_bits(np.asarray(values))
+    if element_type == FLOAT8:
+        return _float8_bits(np.asarray(values))
     with np.errstate(over="ignore"):
         array = np.asarray(values).astype(numpy_dtype(element_type), copy=False)
     if array.dtype == np.bool_:
@@ -83,8 +97,17 @@ def from_bits(bits: np.ndarray, element_type: Attribute) -> np.ndarray:
     """The values that bit patterns stand for: the inverse of `to_bits`."""
     if isinstance(element_type, BFloat16Type):
         return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+    if element_type == FLOAT8:
+        sizes = np.append(_FLOAT8_SIZES[:-1], np.nan).astype(np.float32)
+        return np.asarray(np.concatenate([sizes, -sizes])[bits])
     dtype = numpy_dtype(element_type)
     return bits.astype(dtype) if dtype == np.bool_ else bits.view(dtype)
+
+
+def _float8_bits(values: np.ndarray) -> np.ndarray:
+    ties = (_FLOAT8_SIZES[:-1] + _FLOAT8_SIZES[1:]) / 2
+    lower, upper = (np.searchsorted(ties, np.abs(values), side) for side in ("left", "right"))
+    return np.asarray(np.where(lower % 2, upper, lower) + 128 * np.signbit(values), np.uint8)
 
 
 def _bfloat16_bits(values: np.ndarray) -> np.ndarray:

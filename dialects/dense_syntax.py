@@ -124,7 +124,7 @@ def _float_bits(elements: list[str], element_type: Attribute) -> np.ndarray:
         else:
             patterns[position] = int(text, 16)
     bits = to_bits(decimals, element_type)
-    overflowed = np.isinf(from_bits(bits, element_type))
+    overflowed = ~np.isfinite(from_bits(bits, element_type))
     if overflowed.any():
         raise _bad_element(elements[overflowed.argmax()], "out of range for", element_type)
     for position, pattern in patterns.items():

@@ -8,7 +8,7 @@ from xdsl.irdl import IRDLOperation, traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from .constants import numpy_dtype
+from .constants import FLOAT8, numpy_dtype
 from .shapes import Shape, check_shape, shape_of
 from .types import element_of
 
@@ -27,6 +27,8 @@ def check_same_elements(*values: SSAValue) -> None:
 
 
 def check_class(what: str, value: SSAValue, kinds: str) -> None:
+    if element_of(value) == FLOAT8 and kinds != ANY:
+        raise VerifyException(f"{what} must be cast from {FLOAT8} first: nothing computes in that type")
     if numpy_dtype(element_of(value)).kind not in kinds:
         expected = _CLASS_NAMES.get(kinds, "integer or float")
         raise VerifyException(f"{what} must have {expected} elements, not {element_of(value)}")

@@ -6,7 +6,16 @@ A kernel with these ops is emitted as Gluon.
 
 from dataclasses import dataclass, replace
 
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, TensorType, UnitAttr, container_of, i1, i32
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    IntegerAttr,
+    MemRefType,
+    TensorType,
+    UnitAttr,
+    container_of,
+    i1,
+    i32,
+)
 from xdsl.ir import Data, Dialect, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
@@ -258,6 +267,30 @@ class RelayoutOp(IRDLOperation):
 
 
 @irdl_op_definition
+class PackOp(IRDLOperation):
+    """Rounds a product of f32 to a 16-bit `element`. Each even column then holds itself and the next.
+
+    A loop hands on a tile in this form, since LLVM may split 16-bit pairs and join them again in each step.
+    """
+
+    name = "hopper.pack"
+
+    input = operand_def(TensorType)
+    element = prop_def(AnyFloat)
+    result = result_def(TensorType.constr(i32))
+
+
+@irdl_op_definition
+class UnpackOp(IRDLOperation):
+    name = "hopper.unpack"
+
+    input = operand_def(TensorType.constr(i32))
+    result = result_def(TensorType)
+
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
 class RescaleOp(IRDLOperation):
     """A product times a factor per row. A warp whose factors are all 1 skips the work."""
 
@@ -308,7 +341,7 @@ Hopper = Dialect(
     [
         *(SpecializeOp, RingOp, BlockBuffersOp, ClaimOp, FetchBlockOp, AwaitFullOp, ReleaseOp, SlotOp),
         *(AwaitTurnOp, GiveTurnOp, TileBuffersOp, RescaleOp, FetchTileOp, AwaitTilesOp, ReadOp, RelayoutOp),
-        *(ComputeFirstOp, StartDotOp, AwaitDotsOp),
+        *(PackOp, UnpackOp, ComputeFirstOp, StartDotOp, AwaitDotsOp),
     ],
     [LayoutAttr, SharedType, PendingType, RingType],
 )

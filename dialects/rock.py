@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.ir.affine import AffineMap
 from xdsl.irdl import (
+    AnyOf,
     AttrSizedOperandSegments,
     IRDLOperation,
     irdl_op_definition,
@@ -122,6 +123,35 @@ class IndexOp(IRDLOperation):
 
 
 @irdl_op_definition
+class LookupOp(IRDLOperation):
+    """In a region of an attention op: an element of one of its `tables`. An index is clamped to its axis."""
+
+    name = "rock.lookup"
+
+    number = prop_def(IntegerAttr.constr(i64))
+    indices = var_operand_def(AnyOf.get(i32, i64))
+    result = result_def()
+
+    traits = traits_def(Pure())
+    assembly_format = "$number `[` $indices `]` attr-dict `:` functional-type(operands, results)"
+
+    @property
+    def table(self) -> SSAValue:
+        parent = self.parent_op()
+        assert isinstance(parent, FusedGemmsOp)
+        return parent.tables[self.number.value.data]
+
+    def verify_(self) -> None:
+        parent = self.parent_op()
+        require(isinstance(parent, FusedGemmsOp), "rock.lookup belongs in an attention op's region")
+        assert isinstance(parent, FusedGemmsOp)
+        require(0 <= self.number.value.data < len(parent.tables), "the attention op has no such table")
+        require(len(self.indices) == len(shape_of(self.table)), "it needs one index per axis of the table")
+        require(0 not in shape_of(self.table), "the table is empty")
+        require(self.result.type == element_of(self.table), "the result must have the table's element type")
+
+
+@irdl_op_definition
 class ConvertOp(IRDLOperation):
     """Converts scalars or tiles between element types; arith's casts take neither tiles nor unsigned types.
 
@@ -146,6 +176,16 @@ class ConvertOp(IRDLOperation):
 
 Rock = Dialect(
     "rock",
-    [AttentionOp, GemmElementwiseGemmOp, GridwiseAttentionOp, YieldOp, ViewOp, IotaOp, IndexOp, ConvertOp],
+    [
+        AttentionOp,
+        GemmElementwiseGemmOp,
+        GridwiseAttentionOp,
+        YieldOp,
+        ViewOp,
+        IotaOp,
+        IndexOp,
+        LookupOp,
+        ConvertOp,
+    ],
     [ScheduleAttr],
 )

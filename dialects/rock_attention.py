@@ -54,6 +54,7 @@ FLOATS = (f16, bf16, f32)
 MAX_HEAD_SIZE = 512
 UNBOUNDED = -1
 """In `localWindow`: no limit on that side."""
+_FIRST_OPERANDS, _LATER_OPERANDS = 8, 4
 
 
 @irdl_op_definition
@@ -87,7 +88,13 @@ class FusedGemmsOp(IRDLOperation, ABC):
     ([G, Sq, Sk]) to the new score. The mask region gets only its own inputs. Either may be empty.
     `sinks` ([G, Sq]) is the score of one more key, always visible, whose value is 0.
     With `splitKV` S, result group g*S + s attends only to the s-th of S equal chunks of the keys.
-    A row with no visible key gives 0 and an LSE of -inf.
+    A row with no visible key gives 0 and an LSE of -inf. A region's `rock.lookup` reads one of the `tables`.
+
+    With `rowStarts` T, a sequence b has only T[b + 1] - T[b] rows, and the results are packed: row i of its
+    head h is row T[b] + i of result group h. Result rows that belong to no sequence are 0.
+
+    `append` ([G/R, Sn, D] and [G/R, Sn, Dv]) first writes Sn keys and values, which end at P, into the
+    arguments that `keys` and `values` are read from. With `rowStarts`, Sn is the sequence's number of rows.
     """
 
     SCORES: ClassVar[str] = "qk"
@@ -101,6 +108,10 @@ class FusedGemmsOp(IRDLOperation, ABC):
     current_seq_len = opt_operand_def(TensorType)
     prefix_offset = opt_operand_def(TensorType)
     sinks = opt_operand_def(TensorType)
+    tables = var_operand_def(TensorType)
+    row_starts = opt_operand_def(TensorType)
+    new_keys = opt_operand_def(TensorType)
+    new_values = opt_operand_def(TensorType)
 
     result = result_def(TensorType)
     lse = opt_result_def(TensorType)
@@ -123,6 +134,14 @@ class FusedGemmsOp(IRDLOperation, ABC):
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     traits = traits_def(Pure(), IsolatedFromAbove())
+
+    def __post_init__(self) -> None:
+        # A file in generic syntax may be from before the last kinds of operands existed.
+        segments = self.properties.get("operandSegmentSizes")
+        if isinstance(segments, DenseArrayBase) and len(segments) == _FIRST_OPERANDS:
+            sizes = [*map(int, segments.get_values()), *[0] * _LATER_OPERANDS]
+            self.properties["operandSegmentSizes"] = DenseArrayBase.from_list(i32, sizes)
+        super().__post_init__()
 
     @property
     def has_softmax(self) -> bool:
@@ -177,6 +196,8 @@ class FusedGemmsOp(IRDLOperation, ABC):
             "localWindow": self.localWindow,
             "mask": self.mask_body.first_block,
             "sinks": self.sinks,
+            "rowStarts": self.row_starts,
+            "append": self.new_keys,
             "softmaxType": self.softmaxType,
             "LSE": self.lse,
         }
@@ -192,7 +213,17 @@ class FusedGemmsOp(IRDLOperation, ABC):
         require(self.splitKV.value.data > 0, "splitKV must be positive")
         if self.splitKV.value.data > 1:
             require(self.lse is not None, "splitKV needs an LSE result")
-            require(self.sinks is None, "sinks cannot be combined with splitKV")
+            for name, value in (
+                ("sinks", self.sinks),
+                ("rowStarts", self.row_starts),
+                ("append", self.new_keys),
+            ):
+                require(value is None, f"{name} cannot be combined with splitKV")
+        require((self.new_keys is None) == (self.new_values is None), "append needs both keys and values")
+        require(
+            self.new_keys is None or self.current_seq_len is not None,
+            "append requires currentSeqLen to be set",
+        )
         if self.prefix_offset is not None:
             require(self.causal is not None, "prefixOffset requires causal to be enabled")
         if self.slidingWindowSize is not None:
@@ -209,6 +240,7 @@ class FusedGemmsOp(IRDLOperation, ABC):
         require(element_of(self.queries) in (*FLOATS, i8), "queries must hold f16, bf16, f32 or i8")
         require(element_of(self.keys) == element_of(self.queries), "queries and keys differ in element type")
         floats = {"values": self.values, "the result": self.result, "LSE": self.lse, "sinks": self.sinks}
+        floats |= {"the appended keys": self.new_keys, "the appended values": self.new_values}
         for name, value in floats.items():
             require(value is None or element_of(value) in FLOATS, f"{name} must hold f16, bf16 or f32")
 
@@ -227,7 +259,23 @@ class FusedGemmsOp(IRDLOperation, ABC):
         )
         require(_agree(q[2], k[1]), "reduction dimensions of first gemm do not match")
         require(_agree(k[2], v[1]), "reduction dimensions of second gemm do not match")
-        require(_agree(out[0], _times(q[0], splits)), "batch dimensions do not match (Q and result)")
+        if self.row_starts is None:
+            require(_agree(out[0], _times(q[0], splits)), "batch dimensions do not match (Q and result)")
+        else:
+            heads, starts = self.numHeadsQ.value.data, shape_of(self.row_starts)
+            require(_agree(out[0], heads), "with rowStarts the result has one group per head")
+            fits = len(starts) == 1 and (DYNAMIC_INDEX in starts or _agree((starts[0] - 1) * heads, q[0]))
+            require(
+                fits and element_of(self.row_starts) == i32,
+                "rowStarts must hold one i32 per sequence, and one more",
+            )
+        if self.new_keys is not None and self.new_values is not None:
+            new = shape_of(self.new_keys), shape_of(self.new_values)
+            fits = all(
+                len(shape) == 3 and all(map(_agree, shape, (k[0], new[0][1], width)))
+                for shape, width in zip(new, (k[1], v[2]), strict=True)
+            )
+            require(fits, "append takes keys and values of the shape [K/V groups, new keys, head size]")
         require(_agree(out[1], q[1]), "sequence lengths do not match (Q and result)")
         require(_agree(out[2], v[2]), "head dimensions do not match (V and result)")
         require(k[2] == DYNAMIC_INDEX or k[2] % splits == 0, "the key length is not divisible by splitKV")

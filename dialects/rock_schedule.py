@@ -28,7 +28,10 @@ class Schedule:
     descriptors: int = 0
     """1 if K and V are loaded by the tensor copy engine (TMA)."""
     balanced: int = 0
-    """1 if the `wave` programs are dealt to the sequences in proportion to their live keys."""
+    """If not 0, the `wave` programs are dealt to the sequences in proportion to their live keys.
+
+    Where the number of groups is known only at run time, it may be at most this, and 1 means 0.
+    """
     band: int = 0
     """If not 0, all keys of a row tile are taken in one step, and a program does this many row tiles."""
     consumers: int = 0

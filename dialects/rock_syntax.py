@@ -15,7 +15,15 @@ if TYPE_CHECKING:
 
 Op = TypeVar("Op", bound="FusedGemmsOp")
 
-_OPERAND_CLAUSES = ("currentSeqLen", "prefixOffset", "sinks")
+_OPERAND_CLAUSES = {
+    "currentSeqLen": 1,
+    "prefixOffset": 1,
+    "sinks": 1,
+    "tables": None,
+    "rowStarts": 1,
+    "append": 2,
+}
+"""In the order of the operands, with how many each takes."""
 _SPELLED_IN_CLAUSES = (
     *("qTransposed", "kTransposed", "vTransposed", "causal", "slidingWindowSize", "localWindow"),
     "operandSegmentSizes",
@@ -24,7 +32,7 @@ _SPELLED_IN_CLAUSES = (
 
 def parse_clauses(kind: type[Op], parser: Parser) -> Op:
     properties: dict[str, Attribute] = {}
-    optional: dict[str, SSAValue] = {}
+    optional: dict[str, Sequence[SSAValue]] = {}
     bodies: dict[str, tuple[Sequence[SSAValue], Region]] = {}
 
     def matrix(flag: str) -> UnresolvedOperand:
@@ -79,8 +87,9 @@ def parse_clauses(kind: type[Op], parser: Parser) -> Op:
             softmax = False
             break
         if clause in _OPERAND_CLAUSES:
-            with parser.in_parens():
-                optional[clause] = typed([parser.parse_unresolved_operand()])[0]
+            optional[clause] = operand_list()
+            if _OPERAND_CLAUSES[clause] not in (None, len(optional[clause])):
+                parser.raise_error(f"the {clause} clause takes {_OPERAND_CLAUSES[clause]} operand(s)", start)
         elif clause == "slidingWindowSize":
             properties[clause] = IntegerAttr(integer(), i32)
         elif clause == "localWindow":
@@ -106,8 +115,9 @@ def parse_clauses(kind: type[Op], parser: Parser) -> Op:
         parser.raise_error("expected a result type and at most an LSE type")
 
     score, mask = (bodies.get(name, ((), Region())) for name in ("score", "mask"))
+    *others, new = (optional.get(clause, ()) for clause in _OPERAND_CLAUSES)
     op = kind.build(
-        operands=[queries, keys, values, score[0], mask[0], *map(optional.get, _OPERAND_CLAUSES)],
+        operands=[queries, keys, values, score[0], mask[0], *others, new[:1], new[1:]],
         result_types=[results[0], results[1:]],
         properties=properties,
         attributes=attributes,
@@ -136,10 +146,10 @@ def print_clauses(op: FusedGemmsOp, printer: Printer) -> None:
             printer.print_list(values, printer.print_operand)
             types(values)
 
-    def operand_clause(name: str, value: SSAValue | None) -> None:
-        if value is not None:
+    def operand_clause(name: str, *values: SSAValue | None) -> None:
+        if given := [value for value in values if value is not None]:
             text(f"\n{name} = ")
-            operand_list([value])
+            operand_list(given)
 
     def body_clause(name: str, inputs: Sequence[SSAValue], region: Region) -> None:
         if region.blocks:
@@ -158,6 +168,8 @@ def print_clauses(op: FusedGemmsOp, printer: Printer) -> None:
         text(" * ")
         matrix(*keys)
         types([op.queries, op.keys])
+        operand_clause("rowStarts", op.row_starts)
+        operand_clause("append", op.new_keys, op.new_values)
         operand_clause("currentSeqLen", op.current_seq_len)
         if op.slidingWindowSize is not None:
             text(f"\nslidingWindowSize = {op.slidingWindowSize.value.data}")
@@ -167,6 +179,7 @@ def print_clauses(op: FusedGemmsOp, printer: Printer) -> None:
         if op.localWindow is not None:
             text(f"\nlocalWindow = {list(op.localWindow.get_values())}")
         operand_clause("sinks", op.sinks)
+        operand_clause("tables", *op.tables)
         body_clause("mask", op.mask_inputs, op.mask_body)
         body_clause(op.SCORES, op.score_inputs, op.score_body)
         text(f"\nsoftmax({op.SCORES}) * " if op.has_softmax else f"\n{op.SCORES} * ")

@@ -38,7 +38,7 @@ class Band:
 
 
 def band_of(problem: Problem, rows: int) -> Band | None:
-    if not problem.op.has_softmax or problem.likely is not problem.exact:
+    if not (problem.op.has_softmax and problem.is_plain) or problem.likely is not problem.exact:
         return None
     parts = solve(problem.visible, problem.key)
     offsets = {part: part.limit - problem.query for part in parts if isinstance(part, Bound)}
@@ -72,6 +72,7 @@ class BandKernel(Kernel):
         band = band_of(problem, schedule.rows)
         assert band is not None
         b, self.band = self.b, band
+        self.await_inputs()
         runs = ceildiv(self.row_tiles, schedule.band)
         self.programs = problem.groups * runs
         section, run, neighbour = delinearize(
@@ -92,7 +93,7 @@ class BandKernel(Kernel):
         first_query = rows.first // problem.members
         origin = b.let("origin", substitute(band.first, rows.bindings_at(rows.first)))
         shift = b.let(
-            "shift", rows.index // problem.members - first_query, lo=0, hi=band.span - band.width - 1
+            "shift", rows.number // problem.members - first_query, lo=0, hi=band.span - band.width - 1
         )
         end = b.let(
             "band_end",

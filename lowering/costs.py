@@ -11,11 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..analysis.algebra import evaluate
-from ..analysis.expr import Expr, loads_in
+from ..analysis.expr import loads_in
+from ..analysis.integers import static_factor
 from ..analysis.tracer import access_of
 from ..dialects.rock_schedule import Schedule
 from .band import band_of
 from .problem import SHORT, Problem, bytes_of
+from .size_classes import NO_SIZES, SMALL, Sizes, typical_sizes
 from .targets import Target
 from .tile_sizes import padded_head_sizes, pieces_width
 from .warp_specialized import hopper_shared_memory
@@ -24,19 +26,19 @@ _MATRIX_OPERATIONS = 6.0e6
 """Per microsecond and multiprocessor, on 16-bit operands."""
 _SCORES = 17_800
 """How many scores a multiprocessor turns into weights per microsecond."""
+_PAGED, _WIDENED = 45e3, 30e3
+"""How many elements of K and V it finds in pages, or widens from 8 bits."""
 _PROGRAM_BYTES = 48e3
 """What one multiprocessor can read per microsecond."""
 _MEMORY_BYTES = 22.7e3
 """Its share of the memory's bandwidth, when all of them read."""
 _LAUNCH, _PROGRAM_START, _MERGE = 2.5, 1.5, 1.5
-_MAX_SIMULATED_TILES = 2**18
-_TYPICAL_LENGTH, _TYPICAL_BATCH = 4096, 4
 
 
-def key_bytes(problem: Problem) -> int:
-    """One key and its value, as they lie in shared memory."""
-    depth, channels = padded_head_sizes(problem)
-    return depth * bytes_of(problem.k.value) + channels * bytes_of(problem.v.value)
+def key_bytes(problem: Problem, widened: bool = False) -> int:
+    """One key and its value, as they lie in shared memory, or `widened` as they are multiplied."""
+    tensors = (problem.op.keys, problem.op.values) if widened else (problem.k.value, problem.v.value)
+    return sum(size * bytes_of(x) for size, x in zip(padded_head_sizes(problem), tensors, strict=True))
 
 
 def shared_memory(schedule: Schedule, problem: Problem) -> int:
@@ -46,7 +48,7 @@ def shared_memory(schedule: Schedule, problem: Problem) -> int:
     depth, channels = padded_head_sizes(problem)
     band = band_of(problem, schedule.rows) if schedule.band else None
     keys = schedule.keys if band is None else pieces_width(band.span)
-    element = max(bytes_of(problem.k.value), bytes_of(problem.v.value))
+    element = max(bytes_of(problem.op.keys), bytes_of(problem.op.values))
     queries, tiles, pairs = (
         schedule.rows * depth * bytes_of(problem.q.value),
         keys * key_bytes(problem),
@@ -58,6 +60,8 @@ def shared_memory(schedule: Schedule, problem: Problem) -> int:
     )
     # wgmma reads its operands from shared memory, so the tile in use counts as well as those in flight.
     copies = schedule.stages if schedule.rows >= 64 else max(schedule.stages - 1, 1)
+    if problem.is_paged:  # half the stages wait for the page table
+        copies = max(copies - (schedule.stages - 1) // 2, 1)
     if schedule.descriptors and key_bytes(problem) > 512 and problem.loads_per_pair(problem.likely.keys.rest):
         copies *= 2  # masked tiles have a loop of their own, and newer Tritons give it its own buffers
     total = queries * (1 if band is None else copies) + copies * tiles + max(schedule.stages - 1, 1) * extras
@@ -72,24 +76,39 @@ def shared_memory(schedule: Schedule, problem: Problem) -> int:
     return max(total + 4096, merged + 1024)
 
 
+def resident_programs(schedule: Schedule, problem: Problem, target: Target) -> int:
+    """How many fit on a multiprocessor at once. A thread may take 256 registers."""
+    return max(min(target.shared_memory // shared_memory(schedule, problem), 8 // schedule.warps), 1)
+
+
 @dataclass(frozen=True)
 class Workload:
-    """The problem's sizes, with typical values for those that are known only at run time."""
+    """The problem's sizes, with stand-ins for those that are known only at run time."""
 
     problem: Problem
     groups: int
     rows: int
     length: int
-    known: dict[Expr, int]
+    known: Sizes
+    fewest_groups: int
+    """How few groups the schedule should still serve well."""
+    bounds_groups: bool
+    """Whether the schedule will meet no more than `groups`."""
 
     @staticmethod
-    def of(problem: Problem) -> Workload:
-        known = dict.fromkeys(problem.groups.leaves, _TYPICAL_BATCH)
-        known |= dict.fromkeys(problem.queries.leaves | problem.length.leaves, _TYPICAL_LENGTH)
+    def of(problem: Problem, sizes: Sizes = NO_SIZES) -> Workload:
+        known = typical_sizes(problem) | dict(sizes)
         groups, rows, length = (
             max(int(evaluate(x, known) or 1), 1) for x in (problem.groups, problem.rows, problem.length)
         )
-        return Workload(problem, groups, rows, length, known)
+        if problem.ragged is not None:
+            rows = -(-rows * problem.ragged.kv_heads // groups)
+        fewest = evaluate(problem.groups, {x: n // 2 + 1 for x, n in known.items()}) if sizes else None
+        multiple = problem.groups // static_factor(problem.groups)
+        bounded = multiple in sizes and length > SMALL
+        return Workload(
+            problem, groups, rows, length, known, max(int(fewest or problem.groups.lo), 1), bounded
+        )
 
     @property
     def is_ragged(self) -> bool:
@@ -97,13 +116,13 @@ class Workload:
         keys = self.problem.likely.keys
         return keys.width >= self.length and any(x.uses(self.problem.group) for x in loads_in(keys.end))
 
-    def spans(self, rows: int, samples: int = 32) -> np.ndarray:
+    def spans(self, rows: int) -> np.ndarray:
         """How many keys some evenly spaced tiles of rows visit."""
         problem, keys = self.problem, self.problem.likely.keys
         count = -(-self.rows // rows)
-        first = np.linspace(0, count - 1, min(count, samples)).round().astype(np.int64) * rows
+        first = np.linspace(0, count - 1, min(count, 32)).round().astype(np.int64) * rows
         last = np.minimum(first + rows, self.rows) - 1
-        at = self.known | {problem.group: 0, problem.member: 0}
+        at = {**self.known, problem.group: 0, problem.member: 0}
         start = evaluate(keys.start, at | {problem.query: first // problem.members})
         end = evaluate(keys.end, at | {problem.query: last // problem.members})
         if start is None or end is None:
@@ -122,9 +141,10 @@ def estimate(schedule: Schedule, work: Workload, target: Target) -> float:
     elif schedule.consumers:
         width = pieces_width(problem.head_size) + pieces_width(problem.value_size)
     steps = np.ceil(spans / schedule.splits / keys)
-    slowness = (6 if bytes_of(problem.v.value) == 4 else 1) * (1.6 if schedule.rows < 64 else 1)
+    slowness = (6 if bytes_of(problem.op.values) == 4 else 1) * (1.6 if schedule.rows < 64 else 1)
     matrix = 2 * schedule.rows * keys * width * slowness / _MATRIX_OPERATIONS
     softmax = schedule.rows * keys / _SCORES
+    softmax += keys * width * max(problem.is_paged / _PAGED, (bytes_of(problem.v.value) == 1) / _WIDENED)
 
     if schedule.consumers:
         # Several warpgroups hide most of the shorter job behind the longer one.
@@ -134,11 +154,7 @@ def estimate(schedule: Schedule, work: Workload, target: Target) -> float:
         return _LAUNCH + _makespan(steps * step + 0.4 + 0.4 * schedule.consumers, tiles, processors)
 
     programs = tiles * schedule.splits
-    resident = min(
-        target.shared_memory // shared_memory(schedule, problem),
-        8 // schedule.warps,
-        -(-programs // processors),
-    )
+    resident = min(resident_programs(schedule, problem, target), -(-programs // processors))
     alone = resident < 2
     step = (matrix + softmax) * (1.25 if alone else 0.88) + (0.1 if schedule.stages > 2 or not alone else 0.4)
     start = _PROGRAM_START / min(schedule.band or 1, 4) / max(resident, 1)
@@ -166,18 +182,6 @@ def estimate(schedule: Schedule, work: Workload, target: Target) -> float:
         + max(compute, memory + _PROGRAM_START * programs / processors / 2)
         + merge * (schedule.splits > 1)
     )
-
-
-def dealt_imbalance(schedule: Schedule, work: Workload, interleave: int) -> float:
-    """The busiest program's work over the mean, when tiles are dealt as `WorkList` does."""
-    row_tiles = -(-work.rows // schedule.rows)
-    if not schedule.wave < work.groups * row_tiles <= _MAX_SIMULATED_TILES:
-        return 1
-    rising = np.repeat(np.ceil(work.spans(schedule.rows, row_tiles) / schedule.keys) + 1, interleave)
-    costs = np.resize(np.concatenate([rising, rising[::-1]]), work.groups * row_tiles)[::-1]
-    rounds = np.pad(costs, (0, -len(costs) % schedule.wave)).reshape(-1, schedule.wave)
-    loads = rounds[::2].sum(0) + rounds[1::2].sum(0)[::-1]
-    return float(loads.max() / loads.mean())
 
 
 def _makespan(costs: np.ndarray, jobs: int, workers: int) -> float:

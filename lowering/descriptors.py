@@ -53,13 +53,15 @@ def strided_view(access: Access, key: Expr, inner: Expr, shapes: Shapes) -> Stri
 
 
 def key_value_views(problem: Problem) -> tuple[StridedView, StridedView] | None:
-    """The engine copies whole tiles, so there must be no garbage before a window."""
+    """The engine copies whole tiles. They can start or end exactly where the garbage does, but not both."""
+    if not problem.is_plain:
+        return None
     keys, shapes = problem.exact.keys, problem.tracer.shapes
-    if substitute(keys.start, {problem.query: ZERO}) is not ZERO:
+    in_use = substitute(keys.end, {problem.query: problem.queries - 1}) is problem.length
+    if substitute(keys.start, {problem.query: ZERO}) is not ZERO and (problem.extra_loads or not in_use):
         return None
     k = strided_view(problem.k, problem.key, problem.depth, shapes)
     v = strided_view(problem.v, problem.key, problem.channel, shapes)
-    in_use = substitute(keys.end, {problem.query: problem.queries - 1}) is problem.length
     return None if k is None or v is None else (k, replace(v, is_all_in_use=in_use))
 
 

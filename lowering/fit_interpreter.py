@@ -1,6 +1,6 @@
 """`fit-interpreter`: rewrites what Triton's interpreter gets wrong.
 
-It multiplies the bits of bf16 operands as integers, truncates where it should round to bf16, gives a
+It multiplies the bits of bf16 operands as integers, rounds wrongly to bf16 and f8, gives a
 comparison of scalars the type of its operands, and under NumPy 2.4 fails on a `range` whose bounds
 are not constants.
 """
@@ -17,7 +17,10 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import blockwise, rock
+from ..dialects.constants import FLOAT8
 from ..dialects.types import element_of, shape_of
+
+_MISCONVERTED = {bf16, FLOAT8}
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,9 @@ class FitInterpreter(ModulePass):
                         *(_converted(x, f32, inner) for x in inner.operands[:2]),
                         *inner.operands[2:],
                     ]
-                elif isinstance(inner, rock.ConvertOp) and bf16 in map(
-                    element_of, (inner.input, inner.result)
-                ):
+                elif isinstance(inner, rock.ConvertOp) and _MISCONVERTED & {
+                    *map(element_of, (inner.input, inner.result))
+                }:
                     value = _converted(_converted(inner.input, f32, inner), element_of(inner.result), inner)
                     Rewriter.replace_op(inner, [], [value])
 
@@ -47,7 +50,7 @@ def _converted(value: SSAValue, element: Attribute, before: Operation) -> SSAVal
     if element_of(value) == element:
         return value
     convert = rock.ConvertOp(value, TensorType(element, shape_of(value)) if shape_of(value) else element)
-    if bf16 in (element, element_of(value)):
+    if _MISCONVERTED & {element, element_of(value)}:
         convert.attributes[blockwise.IN_SOFTWARE] = UnitAttr()
     Rewriter.insert_op(convert, InsertPoint.before(before))
     return convert.result

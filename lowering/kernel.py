@@ -7,20 +7,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import TensorType
+from xdsl.dialects.builtin import TensorType, bf16, f16, f32
 from xdsl.ir import Attribute, SSAValue
 
-from ..analysis.algebra import ceildiv
-from ..analysis.expr import ZERO, Expr, Index, const, loads_in
+from ..analysis.algebra import apply, ceildiv, maximum, minimum, narrow, select
+from ..analysis.expr import ZERO, Expr, Index, Kind, const, loads_in
 from ..analysis.integers import static_factor
 from ..analysis.layout import Access
 from ..analysis.tracer import access_of
 from ..dialects import blockwise
+from ..dialects.constants import FLOAT8
 from ..dialects.rock_schedule import Schedule
 from ..dialects.types import element_of
 from ..passes.tensors import TensorBuilder, static_shape
 from .descriptors import key_value_views
-from .problem import Problem
+from .problem import MAX_ROWS, Problem, is_pool, narrowed
 from .rows import Rows
 from .softmax import normalize
 from .targets import Target
@@ -50,21 +51,54 @@ class Kernel:
         """New tensors that the kernel fills: the result, the LSE if any, then scratch."""
         self.depth, self.channels = (Axis(HEAD, size) for size in padded_head_sizes(problem))
         self.row_tiles = ceildiv(problem.rows, schedule.rows)
-        self.together = const(math.gcd(schedule.interleave, static_factor(problem.groups)))
+        self.tiles = narrowed(problem.groups * self.row_tiles)
+        heads = static_factor(problem.groups) if problem.ragged is None else problem.ragged.kv_heads
+        self.together = const(math.gcd(schedule.interleave, heads))
         self.views = key_value_views(problem) if schedule.descriptors else None
         self._descriptors: dict[tuple[int, int, int], Descriptor] = {}
+        self._query_factors: dict[Expr, Expr] = {}
+        scale = problem.scales[V]
+        self.output_scale = None if scale is None or scale.uses(problem.key, problem.channel) else scale
+        """A scale that all values of a head share is applied once, at the end."""
         self.out = self._allocate_like("out", problem.out)
         self.lse = None if problem.lse is None else self._allocate_like("lse", problem.lse)
         self._name_inputs()
-        if target.has_dependent_launch:
+        groups = problem.groups if problem.ragged is None else const(problem.ragged.kv_heads)
+        if not (all_rows := groups * problem.queries * problem.members).is_const:
+            self.require(all_rows <= MAX_ROWS, f"there are more than {MAX_ROWS} rows over all heads")
+
+    def require(self, condition: Expr, message: str) -> None:
+        self.host.require(condition, f"{self.problem.op.name}: {message}")
+
+    def from_host(self, name: str, size: Expr) -> Expr:
+        """An expression of run-time extents, which the host works out once for all programs."""
+        return (
+            size if size.is_const else self.b.bind(self.b.argument(size, name), (), name, (size.lo, size.hi))
+        )
+
+    def divide(self, x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+        """Quotient and remainder of a count. The GPU has no division, so the host gives it a reciprocal."""
+        if divisor.is_const:
+            return x // divisor, x % divisor
+        b, by = self.b, self.from_host("divisor", divisor)
+        x = b.let("dividend", x, 0, 2**31 - 1)
+        low = b.let("estimate", x * self.from_host("reciprocal", 2**32 // divisor) // 2**32)
+        left = b.let("left_over", x - b.let("taken", low * by, hi=x.hi), lo=0)
+        quotient = b.let("quotient", low + select(left >= by, 1, 0), hi=x.hi)
+        return quotient, b.let("remainder", left - select(left >= by, by, 0), 0, by.hi - 1)
+
+    def await_inputs(self) -> None:
+        if self.target.has_dependent_launch:
             self.b.builder.insert(blockwise.AwaitInputsOp.create())
 
     def _name_inputs(self) -> None:
         problem = self.problem
         for name, access in (("q", problem.q), ("k", problem.k), ("v", problem.v)):
-            self.b.argument(access.value, name)
+            self.b.argument(access.value, name, is_pool(access))
         keys, sink = problem.exact.keys, ZERO if problem.sink is None else problem.sink
         roles = {
+            "page_table": (*problem.k.index, *problem.v.index),
+            "scale": [scale for scale in problem.scales if scale is not None],
             "positions": (keys.start, keys.end),
             "mask": (keys.rest,),
             "bias": (problem.exact.function,),
@@ -100,13 +134,61 @@ class Kernel:
             self._descriptors[which, keys, width] = Descriptor(value, view.coordinates)
         return self._descriptors[which, keys, width]
 
+    def head_lanes(self, which: int) -> tuple[Axis, Expr, dict[Expr, Expr]]:
+        """The last axis of K or of V, which of its lanes exist, and bindings for loads without a mask."""
+        problem, axis = self.problem, (self.depth, self.channels)[which]
+        inner, size = ((problem.depth, problem.head_size), (problem.channel, problem.value_size))[which]
+        lanes = self.b.lanes(axis)
+        return axis, lanes < size, {inner: minimum(lanes, size - 1)}
+
+    def _product_type(self, which: int) -> Attribute:
+        """The hardware widens f8 to f16 several times as fast as to bf16."""
+        problem = self.problem
+        type = element_of((problem.op.keys, problem.op.values)[which])
+        is_float8 = element_of((problem.k, problem.v)[which].value) == FLOAT8
+        return f16 if type == bf16 and is_float8 and self._tile_scale(which) is None else type
+
+    def _tile_scale(self, which: int) -> Expr | None:
+        return None if which == V and self.output_scale is not None else self.problem.scales[which]
+
     def load_queries(self, rows: Rows) -> Expr:
+        b, q, type = self.b, self._stored_queries(rows), self._product_type(K)
+        if type == element_of(self.problem.op.queries):
+            return q
+        # A power of two brings each row into f16's range, and `dot` takes it out again.
+        largest = b.reduce("max", apply("abs", q), self.depth)
+        exponent = b.let("exponent", minimum(maximum(apply("ceil", apply("log2", largest)), -100), 128) - 14)
+        q = b.relayout(q * apply("exp2", -exponent), type, axes_of(q), "q_in_range")
+        self._query_factors[q] = b.let("q_factor", apply("exp2", exponent))
+        return q
+
+    def used_only_if(self, always: Expr, q: Expr) -> Expr:
+        """Inside a loop, this keeps Triton from waiting for Q before it has asked for the page table."""
+        b, type = self.b, element_of(self.b.values[q])
+        late = b.bind(b.select(b.value(always, like=q), b.value(q, type), b.constant(0, type, q)), axes_of(q))
+        self._query_factors[late] = self._query_factors.get(q, const(1, Kind.F32))
+        return late
+
+    def _stored_queries(self, rows: Rows) -> Expr:
+        if self.problem.computed_q is not None:
+            axis, inside, at = self.head_lanes(K)
+            q = self.b.fill(select(inside, rows.at(self.problem.computed_q, at), 0), (rows.axis, axis))
+            return self.b.relayout(q, element_of(self.problem.op.queries), axes_of(q), "q_tile")
         lanes = self.b.lanes(self.depth)
-        access = self.problem.q.at(rows.bindings | {self.problem.depth: lanes})
-        return self.b.load(access, "q_tile", (rows.axis, self.depth), lanes < self.problem.head_size)
+        access = self.problem.q.at(rows.unclamped | {self.problem.depth: lanes})
+        return self.b.load(
+            access, "q_tile", (rows.axis, self.depth), rows.valid & (lanes < self.problem.head_size)
+        )
 
     def load_keys(self, which: int, rows: Rows, start: Expr, keys: Expr, live: Expr) -> Expr:
         """A tile of K or V, with zeros for the padding of the head and for keys that are not `live`."""
+        problem, tile = self.problem, self._load_stored(which, rows, start, keys, live)
+        if (scale := self._tile_scale(which)) is None:
+            return tile
+        scale = rows.at(scale, {problem.key: keys} | self.head_lanes(which)[2])
+        return narrow(tile, f32) * select(live, scale, 0)
+
+    def _load_stored(self, which: int, rows: Rows, start: Expr, keys: Expr, live: Expr) -> Expr:
         problem, name, head = self.problem, f"{'kv'[which]}_tile", (self.depth, self.channels)[which]
         axes = (*axes_of(keys), head)
         if self.views is not None and self.views[which].is_all_in_use:
@@ -124,22 +206,27 @@ class Kernel:
         )
 
     def dot(self, a: Expr, b: Expr, which: int, addend: Expr | None = None) -> Expr:
-        type = element_of((self.problem.k, self.problem.v)[which].value)
-        return self.b.dot(a, b, type, addend, split_tf32=not self.target.interpreted)
+        product = self.b.dot(a, b, self._product_type(which), addend, split_tf32=not self.target.interpreted)
+        return product * self._query_factors.get(a, 1)
 
     def finish(self, rows: Rows, state: State, sums: Sequence[tuple[int, Expr]] = ()) -> None:
         """Stores the results. `sums` is `acc` in pieces, each with its first channel."""
-        b, problem = self.b, self.problem
-        norm = None
+        problem, factor, lse = self.problem, const(1, Kind.F32), None
         if problem.op.has_softmax:
-            norm, lse = normalize(b, state, None if problem.sink is None else rows.at(problem.sink))
-            if self.lse is not None:
-                b.store(lse, self.lse.at(rows.bindings), (rows.axis,), rows.valid)
+            factor, lse = normalize(self.b, state, None if problem.sink is None else rows.at(problem.sink))
+        if self.output_scale is not None:
+            factor *= rows.at(self.output_scale)
         for offset, acc in sums or [(0, state["acc"])]:
-            out = self.arrange_output(acc if norm is None else acc * norm)
-            channels = b.lanes(axes_of(out)[1]) + offset
-            access = self.out.at(rows.bindings | {problem.channel: channels})
-            b.store(out, access, axes_of(out), rows.valid & (channels < problem.value_size))
+            self.store_results(rows, acc * factor, None if offset else lse, offset)
+
+    def store_results(self, rows: Rows, out: Expr, lse: Expr | None, first_channel: int = 0) -> None:
+        b, problem = self.b, self.problem
+        if self.lse is not None and lse is not None:
+            b.store(lse, self.lse.at(rows.unclamped), (rows.axis,), rows.valid)
+        out = self.arrange_output(out)
+        channels = b.lanes(axes_of(out)[1]) + first_channel
+        access = self.out.at(rows.unclamped | {problem.channel: channels})
+        b.store(out, access, axes_of(out), rows.valid & (channels < problem.value_size))
 
     def arrange_output(self, out: Expr) -> Expr:
         return out

@@ -8,23 +8,32 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import AnyFloat, IntegerType, f32, i32
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import DYNAMIC_INDEX, AnyFloat, IntegerType, f32, i32
+from xdsl.ir import Operation, SSAValue
 
 from ..analysis import algebra
+from ..analysis.caches import Cache, gathered, read_cache, through_gathers
 from ..analysis.expr import ONE, TRUE, ZERO, Expr, Kind, const, leaf, loads_in, range_of, variable
 from ..analysis.fused_ops import matrix_element, read_masks, read_score
 from ..analysis.key_bounds import KeyRange, key_range
 from ..analysis.layout import Access, trace_forward
 from ..analysis.scores import split_fills, split_mask, widen
+from ..analysis.serving import Ragged, read_appended
 from ..analysis.tracer import Tracer
 from ..dialects import rock
 from ..dialects.diagnostics import error_at
 from ..dialects.rock_attention import MAX_HEAD_SIZE
-from ..dialects.types import element_of
+from ..dialects.types import element_of, shape_of
 
 SHORT = 256
 """With no more keys than this, looking for tiles to skip costs more than it saves."""
+MAX_ROWS = 2**30
+"""Over all heads and sequences, where sizes are known only at run time. Kernels then count in 32 bits."""
+
+
+def narrowed(count: Expr, most: int = MAX_ROWS) -> Expr:
+    """The same count, with a range that shows what `MAX_ROWS` implies."""
+    return count if count.is_const else algebra.minimum(count, most)
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,7 @@ class Problem:
         self.groups, self.members, self.queries, self.length = k[0] * chunks, op.heads_per_kv, q[1], k[2]
         self.head_size: int = q[2].data
         self.value_size: int = v[2].data
-        self.rows = self.queries * self.members
+        self.rows = narrowed(self.queries, MAX_ROWS // self.members) * self.members
 
         self.group, self.member = variable(self.groups), variable(const(self.members))
         self.query, self.key, self.depth, self.channel = map(variable, (q[1], k[2], q[2], v[2]))
@@ -67,18 +76,51 @@ class Problem:
             (kv_group, self.key, self.channel),
             (head * chunks + chunk, self.query, self.channel),
         ]
+        self.ragged, self.own_rows, self.token, own_queries = None, self.rows, self.query, None
+        """In a ragged batch a group has only `own_rows`, and `token` is the row of the packed result."""
+        if op.row_starts is not None:
+            kv_heads = op.numHeadsKV.value.data
+            self.ragged = Ragged(
+                op.row_starts,
+                self.groups // kv_heads,
+                kv_heads,
+                narrowed(q[1], MAX_ROWS // self.members),
+                tracer,
+            )
+            own_queries, self.token = self.ragged.length_of(kv_group // kv_heads), variable(q[1])
+            self.own_rows = own_queries * self.members
+            indices[3] = kv_group % kv_heads * self.members + self.member, self.token, self.channel
         *inputs, result = (
             matrix_element(*matrix, index) for matrix, index in zip(op.matrices, indices, strict=True)
         )
-        self.q, self.k, self.v = (tracer.stored(access)[0] for access in inputs)
+        self.q = tracer.stored(inputs[0])[0]
+        caches = read_cache(inputs[1], self.depth, tracer), read_cache(inputs[2], self.channel, tracer)
+        (self.k, k_scale, _), (self.v, v_scale, _) = caches
+        if self.ragged is not None:
+            self.q = gathered(Cache(self.q), self.depth, tracer).access
         self.out = self._destination(result)
         self.lse = None if op.lse is None else self._destination(Access(op.lse, indices[3][:2]))
         self.sink = None if op.sinks is None else tracer.element(op.sinks, (head, self.query))
 
         self.score = leaf("score", Kind.of(element_of(op.queries)), None, *range_of(i32))
-        function = read_score(op, self.score, position, tracer)
+        product = self.score
+        if k_scale is not None and not k_scale.uses(self.depth):
+            product, k_scale = product * k_scale, None
+        self.scales = k_scale, v_scale
+        """What the elements of K and V are still to be multiplied by, if anything."""
+        function = read_score(op, product, position, tracer)
         function = widen(algebra.narrow(function, f32), self.score)
         self.masks = read_masks(op, position, tracer)
+        self.appended = self.computed_q = None
+        """The kernel of a whole decode step also computes Q, where that is elementwise work such as RoPE."""
+        if op.new_keys is not None and self.masks.last is not None:
+            index, last = (
+                (kv_group, self.key, self.depth, self.channel),
+                algebra.substitute(self.masks.last, {self.member: ZERO}),
+            )
+            self.appended = read_appended(op, caches, index, last, own_queries, tracer)
+            if isinstance(self.q.value.owner, Operation):
+                self.computed_q = through_gathers(tracer.element(self.q.value, self.q.index), tracer)
         visible = self.masks.predicate(self.query, self.key)
         if chunks > 1:
             size = self.length // chunks
@@ -91,7 +133,7 @@ class Problem:
 
         # Keys with a low finite fill are skipped too. That stands if every row's peak tops `fill_ceiling`.
         self.unfilled, self.fill_ceiling, self.likely = TRUE, -math.inf, self.exact
-        if op.has_softmax and self.length.hi > SHORT:
+        if op.has_softmax and self.length.hi > SHORT and self.appended is None:
             margin = math.log(self.length.hi) + 17
             self.unfilled, function, bound = split_fills(function, self.score, -margin, self._is_mask)
             if self.unfilled is not TRUE:
@@ -116,10 +158,24 @@ class Problem:
         return [x for x in loads_in(*exprs) if x.uses(self.key) and x.uses(self.query, self.member)]
 
     @property
+    def is_paged(self) -> bool:
+        return any(x.uses(self.key) for x in loads_in(*self.k.index, *self.v.index))
+
+    @property
+    def is_plain(self) -> bool:
+        """Ragged batches and cache writes are for the streaming and split schedules."""
+        return self.ragged is None and self.appended is None
+
+    @property
     def extra_loads(self) -> list[Expr]:
         """What the masks and the score function read along the keys."""
         loads = loads_in(self.exact.function, self.exact.keys.rest, self.likely.keys.rest)
         return [load for load in loads if load.uses(self.key)]
+
+
+def is_pool(access: Access) -> bool:
+    """Whether a table picks along the first axis of a tensor whose other axes are static."""
+    return bool(loads_in(*access.index[:1])) and DYNAMIC_INDEX not in shape_of(access.value)[1:]
 
 
 def bytes_of(value: SSAValue) -> int:

@@ -47,6 +47,8 @@ class RockToGridwise(ModulePass):
 def assign_schedules(
     module: ModuleOp, target: Target, preferred: Callable[[Problem], Schedule | None] = lambda _: None
 ) -> None:
+    """`preferred` is asked about each op that has no schedule yet, in their order."""
+
     def schedule_for(problem: Problem) -> ScheduleAttr:
         return ScheduleAttr(preferred(problem) or choose_schedule(problem, target))
 

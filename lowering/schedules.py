@@ -11,10 +11,11 @@ from ..analysis.integers import divisors, static_factor
 from ..dialects.hopper import WARPGROUP_ROWS
 from ..dialects.rock_schedule import Schedule
 from .band import band_of
-from .costs import Workload, dealt_imbalance, estimate, key_bytes, shared_memory
+from .costs import Workload, estimate, key_bytes, shared_memory
 from .descriptors import key_value_views
 from .problem import SHORT, Problem, bytes_of
-from .split_keys import MIN_KEYS_PER_SPLIT, can_balance
+from .size_classes import NO_SIZES, SMALL, Sizes
+from .split_keys import MAX_BALANCED_GROUPS, MIN_KEYS_PER_SPLIT, can_balance
 from .targets import Target
 from .tile_sizes import padded, padded_head_sizes, pieces_width
 from .tile_tests import leaves_one_run
@@ -22,10 +23,11 @@ from .warp_specialized import consumer_registers, fits_hopper
 
 _FEW_ROWS = 64
 _MAX_SPLITS = 64
+_MOST_INTERLEAVED = 1024
 
 
-def choose_schedule(problem: Problem, target: Target) -> Schedule:
-    return next(_ranked(problem, target, wide=False))
+def choose_schedule(problem: Problem, target: Target, sizes: Sizes = NO_SIZES) -> Schedule:
+    return next(_ranked(Workload.of(problem, sizes), target, wide=False))
 
 
 def can_serve(schedule: Schedule, problem: Problem, target: Target) -> bool:
@@ -36,44 +38,52 @@ def can_serve(schedule: Schedule, problem: Problem, target: Target) -> bool:
     return schedule.splits == 1 or problem.op.has_softmax
 
 
-def candidates(problem: Problem, target: Target, wide: bool = False) -> list[Schedule]:
+def candidates(
+    problem: Problem, target: Target, sizes: Sizes = NO_SIZES, wide: bool = False
+) -> list[Schedule]:
     """By rising estimate. `wide` adds variants that the estimate cannot tell apart, for a tuner to time."""
-    return list(dict.fromkeys(_ranked(problem, target, wide)))
+    return list(dict.fromkeys(_ranked(Workload.of(problem, sizes), target, wide)))
 
 
-def _ranked(problem: Problem, target: Target, wide: bool) -> Iterator[Schedule]:
-    work = Workload.of(problem)
-    tilings = (
-        [_decode_tiles(problem)] if problem.rows.hi <= _FEW_ROWS else list(_prefill_tiles(problem, target))
-    )
+def _ranked(work: Workload, target: Target, wide: bool) -> Iterator[Schedule]:
+    problem = work.problem
+    tilings = [_decode_tiles(work)] if work.rows <= _FEW_ROWS else list(_prefill_tiles(problem, target))
     if wide:
         tilings += [variant for tiling in tilings for variant in _variants(tiling)]
     tilings = [_shrunk_to_fit(tiling, problem, target) for tiling in tilings]
     found = [schedule for tiling in tilings for schedule in _splits(tiling, work, target)]
-    if problem.rows.hi > _FEW_ROWS:
+    if work.rows > _FEW_ROWS:
         special = (*_bands(problem, target), *_hoppers(problem, target))
         found += [x for x in special if shared_memory(x, problem) <= target.shared_memory]
     ranked = sorted(dict.fromkeys(found), key=lambda schedule: estimate(schedule, work, target))
     for schedule in (*_balanced(ranked[0], work, target), *ranked):
+        if schedule.splits > 1 and not schedule.balanced:
+            # Where the number of tiles is known only at run time, so is the number of splits.
+            more = schedule.splits * work.groups // work.fewest_groups
+            schedule = replace(schedule, splits=min(more, _most_splits(work, 2 * MIN_KEYS_PER_SPLIT)))
         yield replace(schedule, interleave=_interleave(schedule, work, target))
 
 
-def _decode_tiles(problem: Problem) -> Schedule:
+def _decode_tiles(work: Workload) -> Schedule:
     """Bound by memory: keep about 128 KiB of keys in flight."""
-    keys = min(128, padded(65536 // key_bytes(problem) + 1, 32) // 2, padded(problem.likely.keys.width))
-    rows = padded(problem.rows.hi)
+    problem = work.problem
+    keys = min(
+        128, padded(65536 // key_bytes(problem, widened=True) + 1, 32) // 2, padded(problem.likely.keys.width)
+    )
+    rows = padded(work.rows)
     warps = (
         8
-        if (rows * padded(problem.value_size) > 8192 and rows != 64) or rows * problem.value_size > 16384
+        if (rows * padded(problem.value_size) >= 8192 and rows != 64) or rows * problem.value_size > 16384
         else 4
     )
-    return Schedule(rows, keys, warps, stages=1 if problem.likely.keys.width <= keys else 3)
+    stages = 5 if problem.is_paged else 3  # the page table is fetched as far ahead again
+    return Schedule(rows, keys, warps, stages=1 if problem.likely.keys.width <= keys else stages)
 
 
 def _prefill_tiles(problem: Problem, target: Target) -> Iterator[Schedule]:
     """Bound by the matrix units: the largest tiles whose sums fit in registers."""
     width, longest = max(padded_head_sizes(problem)), padded(problem.length.hi)
-    if bytes_of(problem.v.value) == 4 and not target.interpreted:
+    if bytes_of(problem.op.values) == 4 and not target.interpreted:
         yield Schedule(
             64 if width <= 128 else 32, min(32 if width > 64 else 64, longest), 4 if width <= 128 else 8
         )
@@ -82,7 +92,8 @@ def _prefill_tiles(problem: Problem, target: Target) -> Iterator[Schedule]:
     if width > 256:
         yield Schedule(64, min(32, longest), warps=8, descriptors=descriptors)
         return
-    yield Schedule(128, min(64, longest), warps=8 if width > 128 else 4, descriptors=descriptors)
+    if target.interpreted or (problem.ragged is None and not problem.is_paged):  # else addresses would spill
+        yield Schedule(128, min(64, longest), warps=8 if width > 128 else 4, descriptors=descriptors)
     if not target.interpreted:
         yield from (Schedule(64, min(64, longest), stages=n, descriptors=descriptors) for n in (3, 2))
 
@@ -100,7 +111,7 @@ def _uses_descriptors(problem: Problem, target: Target) -> int:
 
 
 def _bands(problem: Problem, target: Target) -> Iterator[Schedule]:
-    if problem.length.hi <= SHORT or bytes_of(problem.v.value) == 4:
+    if problem.length.hi <= SHORT or bytes_of(problem.op.values) == 4:
         return
     for rows, run in itertools.product((128, 64), (4, 1)):
         band = band_of(problem, rows)
@@ -137,52 +148,46 @@ def _shrunk_to_fit(schedule: Schedule, problem: Problem, target: Target) -> Sche
     return schedule
 
 
+def _most_splits(work: Workload, keys_each: int) -> int:
+    problem = work.problem
+    if not problem.op.has_softmax or (work.length <= SMALL and not problem.length.is_const):
+        return 1
+    return min(min(problem.likely.keys.width, work.length) // keys_each, _MAX_SPLITS)
+
+
 def _splits(tiling: Schedule, work: Workload, target: Target) -> Iterator[Schedule]:
     """Too few tiles of rows leave multiprocessors idle, so several programs then share a tile's keys."""
     yield tiling
     problem = work.problem
-    most = min(problem.likely.keys.width // (2 * MIN_KEYS_PER_SPLIT), _MAX_SPLITS) * problem.op.has_softmax
-    tiles = work.groups * -(-work.rows // tiling.rows)
+    most = _most_splits(work, 2 * MIN_KEYS_PER_SPLIT)
+    row_tiles = -(-work.rows // tiling.rows)
     for waves in (1, 2, 3, 4, 8):
         wave = waves * target.multiprocessors
-        # Where the number of tiles is known only at run time, so is the number of splits.
-        splits = min(wave // max(problem.groups.lo * -(-problem.rows.lo // tiling.rows), 1), most)
-        if (
-            splits > 1
-            and wave // tiles > 1
-            and shared_memory(replace(tiling, splits=splits), problem) <= target.shared_memory
-        ):
+        splits = min(wave // (work.groups * row_tiles), most)
+        if splits > 1 and shared_memory(replace(tiling, splits=splits), problem) <= target.shared_memory:
             yield replace(tiling, splits=splits, wave=wave)
 
 
 def _balanced(best: Schedule, work: Workload, target: Target) -> Iterator[Schedule]:
     """Equal numbers of splits even out only over several waves of small programs."""
     problem, processors = work.problem, target.multiprocessors
-    most = min(problem.likely.keys.width // MIN_KEYS_PER_SPLIT, _MAX_SPLITS)
+    most = _most_splits(work, MIN_KEYS_PER_SPLIT)
     if work.is_ragged and most >= 8 and problem.rows.hi <= _FEW_ROWS and can_balance(problem, best.rows):
+        if work.groups > MAX_BALANCED_GROUPS or not (problem.groups.is_const or work.bounds_groups):
+            return
+        best = replace(best, balanced=1 if problem.groups.is_const else padded(work.groups, 2))
         if work.groups * 8 <= processors:
-            yield replace(
-                best,
-                splits=min(most, padded(2 * processors // work.groups + 1) // 2),
-                wave=processors,
-                balanced=1,
-            )
-        elif best.splits < 4:
-            yield replace(best, splits=most, wave=work.groups + 4 * processors, balanced=1)
+            most = min(most, padded(2 * processors // work.fewest_groups + 1) // 2)
+            yield replace(best, splits=most, wave=processors)
+        elif best.splits < 4 or bytes_of(problem.v.value) == 1:
+            yield replace(best, splits=most, wave=work.groups + 4 * processors)
 
 
 def _interleave(schedule: Schedule, work: Workload, target: Target) -> int:
     """Heads that lie side by side in memory run side by side, but only as many as share the cache."""
-    problem, choices = work.problem, divisors(static_factor(work.problem.groups))
+    problem = work.problem
+    if schedule.consumers:  # its work list asks the cache itself, at the run-time length
+        return _MOST_INTERLEAVED
     in_cache = target.cache / max(min(problem.likely.keys.width, work.length) * key_bytes(problem), 1)
-    if schedule.consumers and problem.groups.is_const and problem.rows.is_const:
-        # Tiles are dealt in a fixed order, which at some sizes gives the same programs all the long ones.
-        def cost(heads: int) -> float:
-            spill = 0.01 * min(heads / in_cache, 0.7) + 0.1 * min(max(heads / in_cache - 0.7, 0), 2)
-            return dealt_imbalance(schedule, work, heads) + spill
-
-        return min(choices, key=cost)
-    fitting = in_cache * (0.7 if schedule.consumers else 0.25)
-    if problem.rows.hi <= _FEW_ROWS:
-        fitting = max(problem.op.numHeadsKV.value.data, 8)
-    return max(n for n in choices if n <= max(fitting, 1))
+    fitting = max(problem.op.numHeadsKV.value.data, 8) if work.rows <= _FEW_ROWS else in_cache / 4
+    return max(n for n in divisors(static_factor(problem.groups)) if n <= max(fitting, 1))

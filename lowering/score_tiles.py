@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..analysis.algebra import apply, rewrite, select
 from ..analysis.expr import MINUS_INFINITY, TRUE, Expr, Kind, const
-from ..analysis.floats import as_integer, to_float
+from ..analysis.floats import to_float
 from ..analysis.integers import terms_of
 from .problem import Scores, bytes_of
 from .rows import Rows
@@ -31,7 +31,7 @@ class ScoreTiles:
         """`clear` is a stretch of keys that all the rows are known to see."""
         b, problem, self.clear = rows.b, rows.problem, clear
         self.b, self.problem, self.rows, self.range = b, problem, rows, scores.keys
-        narrow = max(bytes_of(problem.q.value), bytes_of(problem.v.value)) < 4
+        narrow = max(bytes_of(problem.op.queries), bytes_of(problem.op.values)) < 4
         function = (
             with_fast_tanh(scores.function, problem.score)
             if narrow and not target.interpreted
@@ -69,13 +69,18 @@ class ScoreTiles:
         by_register, by_thread = split_columns(b, axes[1])
 
         def split_distance(x: Expr, _: list[Expr]) -> Expr | None:
-            """A distance such as ALiBi's costs one addition per score this way, and no conversion."""
-            distance = as_integer(x) if x.op == "float" and x.uses(problem.key) else None
+            """A distance such as ALiBi's costs one addition per score this way, and no conversion.
+
+            Past 2**24 it rounds twice, where the source rounds once.
+            """
+            distance = (
+                x.args[0] if x.op == "float" and x.uses(problem.key) and x.args[0].kind is Kind.INT else None
+            )
             count = 0 if distance is None else terms_of(distance).get(problem.key, 0)
             if (
                 distance is None
                 or (distance - problem.key * count).uses(problem.key)
-                or not distance.within(-(2**22), 2**22)
+                or not distance.within(-(2**32), 2**32)
             ):
                 return None
             near = to_float(self.rows.at(distance, {problem.key: start + by_thread}), x.kind)

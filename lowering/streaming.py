@@ -9,8 +9,10 @@ from ..analysis.expr import FALSE, TRUE, ZERO, Expr, const
 from ..analysis.layout import delinearize
 from ..analysis.tracer import access_of
 from ..dialects.rock_schedule import Schedule
+from .append import write_new_keys
 from .kernel import K, Kernel, V
 from .problem import SHORT, Problem
+from .ragged import RaggedTiles
 from .rows import Rows
 from .score_tiles import ScoreTiles
 from .softmax import empty_statistics, softmax_step, zeros
@@ -28,17 +30,29 @@ class StreamingKernel(Kernel):
         self.keys = Axis(KEYS, schedule.keys)
         accesses = [problem.k, problem.v, *map(access_of, problem.extra_loads)]
         self._loads_along_keys = any(x.index[-1].uses(problem.key) for x in accesses if x.index)
+        self.ragged = None if problem.ragged is None else RaggedTiles(self, problem.ragged)
+        self.tiles = self.tiles if self.ragged is None else self.ragged.count
+        self.await_inputs()
         self.build()
+        if self.ragged is not None:
+            self.ragged.clear_unused(self.b.program_id(self.programs))
 
     def build(self) -> None:
-        self.programs = self.problem.groups * self.row_tiles
-        rows, _ = self.rows_of(self.b.program_id(self.programs))
-        tiles = ScoreTiles(rows, self.problem.likely, self.target)
-        q = self.load_queries(rows)
-        self.finish_checked(rows, q, self.sweep(tiles, q, self.origin(tiles.first), tiles.last))
+        self.programs = self.tiles
+        rows, has_rows = self.rows_of(self.b.program_id(self.programs))
+
+        def attend() -> State:
+            q, tiles = self.load_queries(rows), ScoreTiles(rows, self.problem.likely, self.target)
+            start = self.origin(tiles.first)
+            write_new_keys(self, rows, start, tiles.last, TRUE)
+            return self.finish_checked(rows, q, self.sweep(tiles, q, start, tiles.last))
+
+        self.b.branch(has_rows, attend)
 
     def rows_of(self, number: Expr) -> tuple[Rows, Expr]:
-        """The rows of a tile by its number in the launch order, and its number in the result's order."""
+        """The rows of a tile by its number in the launch order, and whether there are any."""
+        if self.ragged is not None:
+            return self.ragged.rows_of(number)
         b, groups = self.b, self.problem.groups
         section, turn, neighbour = delinearize(
             number, (groups // self.together, self.row_tiles, self.together)
@@ -46,15 +60,13 @@ class StreamingKernel(Kernel):
         group = b.let("group", section * self.together + neighbour, hi=groups.hi - 1)
         # Under a causal mask the last rows have the most keys, so they start first.
         tile = b.let("tile", self.row_tiles - 1 - turn, lo=0)
-        return Rows(
-            b, self.problem, group, tile * self.schedule.rows, self.schedule.rows
-        ), group * self.row_tiles + tile
+        return Rows(b, self.problem, group, tile * self.schedule.rows, self.schedule.rows), TRUE
 
     def origin(self, first: Expr) -> Expr:
         """Tiles start at the edge of the window, so that none is spent on keys before it."""
         return first // _VECTOR * _VECTOR if self._loads_along_keys else first
 
-    def finish_checked(self, rows: Rows, q: Expr, state: State) -> None:
+    def finish_checked(self, rows: Rows, q: Expr, state: State) -> State:
         """If some row's scores are so low that skipped finite fills matter, all keys are swept."""
         b, problem = self.b, self.problem
 
@@ -68,6 +80,7 @@ class StreamingKernel(Kernel):
             )
             state = b.branch(fills_count, again, lambda: state, state)
         self.finish(rows, state)
+        return {}
 
     def sweep(self, tiles: ScoreTiles, q: Expr, start: Expr, end: Expr) -> State:
         """The softmax state over the key tiles in `start .. end`."""
@@ -114,6 +127,8 @@ class StreamingKernel(Kernel):
         # V must not even be read outside the live keys: a weight of 0 does not cancel a NaN.
         live = (keys < tiles.last) & (keys >= tiles.first if self._loads_along_keys else TRUE)
         k = self.load_keys(K, tiles.rows, start, keys, live)
+        if self.problem.is_paged and self.schedule.rows < 64:
+            q = self.used_only_if(start < tiles.last, q)
         weights, acc = tiles.masked(b.let("qk", self.dot(q, k, K)), start, keys, on_edge), state["acc"]
         if self.problem.op.has_softmax:
             (weights,), fade, state = softmax_step(b, state, [weights], tiles.exponent)

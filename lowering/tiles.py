@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import (
     DenseIntOrFPElementsAttr,
     IntegerAttr,
     MemRefType,
+    NoneAttr,
     StringAttr,
     TensorType,
     UnitAttr,
@@ -95,12 +96,16 @@ class TileBuilder(Materializer):
 
     # Values
 
-    def argument(self, source: SSAValue | Expr, name: str) -> BlockArgument:
+    def argument(self, source: SSAValue | Expr, name: str, is_pool: bool = False) -> BlockArgument:
         if source not in self.arguments:
             if isinstance(source, Expr):
                 type = self.type_for(source)
             elif isinstance(source.type, TensorType):
-                type = MemRefType(element_of(source), shape_of(source))
+                type = MemRefType(
+                    element_of(source),
+                    shape_of(source),
+                    memory_space=blockwise.POOL if is_pool else NoneAttr(),
+                )
             else:
                 type = source.type
             self.arguments[source] = self.block.insert_arg(type, len(self.block.args))

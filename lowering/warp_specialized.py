@@ -15,7 +15,7 @@ from typing import cast
 from xdsl.dialects.builtin import IntegerAttr, TensorType, UnitAttr, f32, i32
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from ..analysis.algebra import equal, substitute
+from ..analysis.algebra import equal, minimum, substitute
 from ..analysis.expr import ONE, ZERO, Expr, Operand, const
 from ..analysis.integers import never_falls
 from ..analysis.layout import Access
@@ -28,11 +28,11 @@ from .kernel import K, Kernel, V
 from .problem import Problem, bytes_of
 from .rows import Rows
 from .score_tiles import ScoreTiles
-from .softmax import softmax_step, zeros
+from .softmax import empty_statistics, softmax_step, zeros
 from .targets import Target
 from .tile_sizes import pieces, pieces_width
 from .tiles import HEAD, KEYS, ROWS, Axis, State, axes_of, tile_type
-from .work_list import Work, WorkList
+from .work_list import WorkList
 
 MAX_HEAD_SIZE = 256
 _PEAK_SLACK = 8
@@ -105,8 +105,9 @@ class WarpSpecializedKernel(Kernel):
             [self._block_buffers(which, width) for _, width in self.pieces[which]] for which in (K, V)
         ]
 
+        self.await_inputs()
         self.work_list = WorkList(self)
-        self.programs = self.work_list.programs
+        self.programs = self.work_list.launched
 
         producer, consumer = Block(), Block(arg_types=[i32])
         with b.inside(producer):
@@ -131,19 +132,21 @@ class WarpSpecializedKernel(Kernel):
         )
 
     def _produce(self) -> None:
+        """A step holds a tile of keys, and the values of the tile before. The first has no values."""
         b = self.b
 
         def tile(turn: Expr, state: State) -> State:
-            work = self.work_list.at(turn)
+            work = self.work_list.at(self.work_list.place(turn))
 
             def block(back: Expr, state: State) -> State:
-                start = self.work_list.tile_start(work, back)
-                for which in (K, V):
-                    self._fetch(which, state["step"], work.group, start)
-                return {"step": self._next(state["step"])}
+                start, following = self.work_list.tile_start(work, back), self._next(state["step"])
+                self._fetch(K, state["step"], work.group, start)
+                self._fetch(V, following, work.group, start)
+                return {"step": following}
 
             return b.loop("back", ZERO, work.count, 1, state, block)
 
+        self._do(hopper.ClaimOp, self.rings[V], ZERO, 0)
         b.loop("turn", ZERO, self.work_list.turns(), 1, {"step": ZERO}, tile)
 
     def _fetch(self, which: int, step: Expr, group: Expr, start: Expr) -> None:
@@ -176,46 +179,49 @@ class WarpSpecializedKernel(Kernel):
         self.turns = self.work_list.turns()
         if self.schedule.consumers > 1:
             b.branch(equal(consumer, self.schedule.consumers - 1), self._give_turn)
-        self._fetch_queries(ZERO)
-        work = self.work_list.at(ZERO)
-        self._do(hopper.AwaitTilesOp)
-        self._await_turn()
-        pending = self._start_scores(self._queries(ZERO), ZERO)
-        self._give_turn()
-        weights, _, state = self._softmax(self._score_tiles(work), work.top, pending, 0, ZERO, None)
-        b.loop(
-            "turn",
-            ZERO,
-            self.turns,
-            1,
-            state | {"weights": self._as_factor(weights), "step": ZERO},
-            self._tile_of_rows,
-        )
+        place = self.work_list.place(ZERO)
+        self._fetch_queries(ZERO, place)
+        # The first turn multiplies these with nothing in particular, and drops the result. A turn of
+        # its own would be a third copy of the softmax, and take a third longer to compile.
+        state = empty_statistics(b, self.rows) | self._empty_sums() | {"step": ZERO}
+        state["weights"] = b.fill(ZERO, (self.rows, self.keys))
+        for name, value in place.items():
+            state |= {f"next_{name}": value, f"last_{name}": ZERO}
+        state = b.loop("turn", ZERO, self.turns, 1, state, self._tile_of_rows)
+        self._finish_last(state, self._await_sums(*self._start_sums(state), state))
+
+    def _empty_sums(self) -> State:
+        widths = zip(("acc", "acc_rest"), self.pieces[V], strict=False)
+        return {
+            name: zeros(self.b, self.rows, Axis(HEAD, n, Layout("product", n))) for name, (_, n) in widths
+        }
+
+    def _place(self, state: State, when: str) -> State:
+        return self.work_list.bounded({name: state[f"{when}_{name}"] for name in ("group", "tile")})
+
+    def _finish_last(self, state: State, sums: State) -> State:
+        rows = self._rows(self._place(state, "last"), self.keys.layout)
+        offsets = [offset for offset, _ in self.pieces[V]]
+        self.finish(rows, self.exponent.natural(state), list(zip(offsets, sums.values(), strict=True)))
+        return {}
 
     def _tile_of_rows(self, turn: Expr, state: State) -> State:
-        """`state` already holds the weights of the tile's first keys."""
-        b, work = self.b, self.work_list.at(turn)
-        tiles, q = self._score_tiles(work), self._queries(turn)
-        following = b.let("next_turn", turn + 1)
-        is_last = b.let("is_last", following >= self.turns)
+        """`state` is that of the tile before, whose last weights have yet to meet their values."""
+        b, place = self.b, self._place(state, "next")
+        work, q = self.work_list.at(place), self._queries(turn)
+        tiles = ScoreTiles(self._rows(place, self.keys.layout), self.problem.exact, self.target, work.clear)
+        self.exponent = tiles.exponent
+        self._do(hopper.AwaitTilesOp)
+        weights, _, statistics, sums = self._overlapped(q, tiles, work.top, state, None)
+        b.branch(turn > 0, lambda: self._finish_last(state, sums))
         if self.in_registers:
-            q = [
-                self._make(
-                    hopper.ReadOp,
-                    tile_type(
-                        element_of(self.q.value),
-                        (self.rows, Axis(HEAD, width, Layout("factor", self.keys.size))),
-                    ),
-                    "q_tile",
-                    x,
-                )
-                for x, (_, width) in zip(q, self.pieces[K], strict=True)
-            ]
-        prefetches = self.in_registers or self.q_slots > 1
-        if prefetches:
-            b.branch(~is_last, lambda: self._fetch_queries(following))
-        widths = zip(("acc", "acc_rest"), self.pieces[V], strict=False)
-        sums = {name: zeros(b, self.rows, Axis(HEAD, n, Layout("product", n))) for name, (_, n) in widths}
+            axes = [(self.rows, Axis(HEAD, n, Layout("factor", self.keys.size))) for _, n in self.pieces[K]]
+            types = [tile_type(element_of(self.q.value), x) for x in axes]
+            q = [self._make(hopper.ReadOp, type, "q_tile", x) for x, type in zip(q, types, strict=True)]
+        following = self.work_list.place(minimum(turn + 1, self.turns - 1))
+
+        def fetch_following() -> None:
+            b.branch(turn + 1 < self.turns, lambda: self._fetch_queries(turn + 1, following))
 
         def step(back: Expr, state: State) -> State:
             weights, fade, statistics, sums = self._overlapped(
@@ -224,30 +230,15 @@ class WarpSpecializedKernel(Kernel):
             faded = {name: self._rescale(acc, fade) for name, acc in sums.items()}
             return statistics | faded | {"weights": weights, "step": self._next(state["step"])}
 
-        inner = b.loop("back", ONE, work.count, 1, state | sums, step)
-
-        def finish(sums: State) -> None:
-            offsets = [offset for offset, _ in self.pieces[V]]
-            self.finish(
-                tiles.rows, tiles.exponent.natural(inner), list(zip(offsets, sums.values(), strict=True))
-            )
-
-        def go_on() -> State:
-            if not prefetches:
-                self._fetch_queries(following)
-            work = self.work_list.at(following)
-            self._do(hopper.AwaitTilesOp)
-            weights, _, statistics, sums = self._overlapped(
-                self._queries(following), self._score_tiles(work), work.top, inner, None
-            )
-            finish(sums)
-            return statistics | {"weights": weights, "step": self._next(inner["step"])}
-
-        def end() -> State:
-            finish(self._await_sums(self._start_sums(inner), inner))
-            return inner
-
-        return b.branch(~is_last, go_on, end, like=state)
+        has_room = self.in_registers or self.q_slots > 1
+        if has_room:
+            fetch_following()
+        first = statistics | self._empty_sums() | {"weights": weights, "step": self._next(state["step"])}
+        state = b.loop("back", ONE, work.count, 1, first, step)
+        if not has_room:
+            fetch_following()
+        places = {"next": following, "last": place}
+        return state | {f"{when}_{name}": x for when in places for name, x in places[when].items()}
 
     def _rescale(self, acc: Expr, fade: Expr) -> Expr:
         b = self.b
@@ -260,36 +251,33 @@ class WarpSpecializedKernel(Kernel):
         self, q: list[SSAValue], tiles: ScoreTiles, start: Expr, state: State, statistics: State | None
     ) -> tuple[Expr, Expr, State, State]:
         """One step: the softmax of the keys at `start` runs beside the product of the last weights with V."""
-        step = self._next(state["step"])
+        step = state["step"]
         self._await_turn()
         scores = self._start_scores(q, step)
-        sums = self._start_sums(state)
+        sums, spent = self._start_sums(state)
         self._give_turn()
         weights, fade, new_statistics = self._softmax(tiles, start, scores, len(sums), step, statistics)
-        if statistics is not None and overlaps_own_dot(self.problem, self.schedule):
+        if overlaps_own_dot(self.problem, self.schedule):
             self._do(hopper.ComputeFirstOp, self.b.value(new_statistics["total"]))
-        finished = self._await_sums(sums, state)
-        return self._as_factor(weights), fade, new_statistics, finished
+        finished = self._await_sums(sums, spent, state)
+        return self._packed(weights), fade, new_statistics, finished
 
-    def _score_tiles(self, work: Work) -> ScoreTiles:
-        return ScoreTiles(self._rows(work, self.keys.layout), self.problem.exact, self.target, work.clear)
+    def _rows(self, place: State, layout: Layout | None) -> Rows:
+        first = place["tile"] * self.schedule.rows + self.consumer * WARPGROUP_ROWS
+        return Rows(self.b, self.problem, place["group"], first, WARPGROUP_ROWS, layout)
 
-    def _rows(self, work: Work, layout: Layout | None) -> Rows:
-        first = work.first_row + self.consumer * WARPGROUP_ROWS
-        return Rows(self.b, self.problem, work.group, first, WARPGROUP_ROWS, layout)
-
-    def _fetch_queries(self, turn: Expr) -> State:
+    def _fetch_queries(self, turn: Expr, place: State) -> State:
         b, problem = self.b, self.problem
-        rows = self._rows(self.work_list.at(turn), Layout("lines", self.pieces[K][0][1]))
+        rows = self._rows(place, Layout("lines", self.pieces[K][0][1]))
         for (offset, width), buffer in zip(self.pieces[K], self._queries(turn), strict=True):
             axis = Axis(HEAD, width, Layout("lines", width))
             lanes = b.lanes(axis) + offset
-            place = b.address(
-                self.q.at(rows.bindings | {problem.depth: lanes}),
+            source = b.address(
+                self.q.at(rows.unclamped | {problem.depth: lanes}),
                 (rows.axis, axis),
-                lanes < problem.head_size,
+                rows.valid & (lanes < problem.head_size),
             )
-            b.builder.insert(hopper.FetchTileOp.build(operands=[buffer, *place]))
+            b.builder.insert(hopper.FetchTileOp.build(operands=[buffer, *source]))
         return {}
 
     def _queries(self, turn: Expr) -> list[SSAValue]:
@@ -303,17 +291,23 @@ class WarpSpecializedKernel(Kernel):
         assert pending is not None
         return pending
 
-    def _start_sums(self, state: State) -> list[SSAValue]:
+    def _start_sums(self, state: State) -> tuple[list[SSAValue], SSAValue]:
+        """The pending sums, and the weights, which must stay in their registers until those are done."""
         b, type, pending = self.b, element_of(self.problem.v.value), []
+        axes = self.rows, self.keys
+        weights = b.bind(
+            self._make(hopper.UnpackOp, tile_type(type, axes), None, b.value(state["weights"], i32)), axes
+        )
         self._do(hopper.AwaitFullOp, self.rings[V], state["step"])
         for name, buffers in zip(_sum_names(state), self.buffers[V], strict=True):
             channels = axes_of(state[name])[1]
-            weights = b.relayout(state["weights"], type, self._factor_axes(channels.size))
+            axes = self.rows, Axis(KEYS, self.keys.size, Layout("factor", channels.size))
+            weights = b.relayout(weights, type, axes, "narrow_weights")
             slot = self._slot(buffers, state["step"])
             pending.append(
                 self._start_dot(b.values[weights], slot, b.value(state[name]), channels, f"pending_{name}")
             )
-        return pending
+        return pending, b.values[weights]
 
     def _softmax(
         self,
@@ -331,8 +325,8 @@ class WarpSpecializedKernel(Kernel):
         (weights,), fade, statistics = softmax_step(b, statistics, [scores], tiles.exponent, _PEAK_SLACK)
         return weights, fade, statistics | {"total": b.let("new_total", statistics["total"])}
 
-    def _await_sums(self, pending: list[SSAValue], state: State) -> State:
-        *sums, spent = self._await(0, [*pending, self.b.values[state["weights"]]])
+    def _await_sums(self, pending: list[SSAValue], weights: SSAValue, state: State) -> State:
+        *sums, spent = self._await(0, [*pending, weights])
         spent.name_hint = "spent_weights"
         self._do(hopper.ReleaseOp, self.rings[V], state["step"])
         return {
@@ -340,16 +334,14 @@ class WarpSpecializedKernel(Kernel):
             for name, x in zip(_sum_names(state), sums, strict=True)
         }
 
-    def _factor_axes(self, columns: int) -> tuple[Axis, Axis]:
-        return self.rows, Axis(KEYS, self.keys.size, Layout("factor", columns))
-
-    def _as_factor(self, weights: Expr) -> Expr:
-        return self.b.relayout(
-            weights,
-            element_of(self.problem.v.value),
-            self._factor_axes(self.pieces[V][0][1]),
-            "narrow_weights",
+    def _packed(self, weights: Expr) -> Expr:
+        b, axes = self.b, axes_of(weights)
+        pack = hopper.PackOp.create(
+            operands=[b.value(weights)],
+            properties={"element": element_of(self.problem.v.value)},
+            result_types=[tile_type(i32, axes)],
         )
+        return b.bind(b.insert(pack), axes, "packed_weights")
 
     def arrange_output(self, out: Expr) -> Expr:
         width = axes_of(out)[1].size

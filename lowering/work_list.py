@@ -11,17 +11,22 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
 from ..analysis.algebra import ceildiv, equal, maximum, minimum, select, substitute
-from ..analysis.expr import TRUE, ZERO, Expr, const
-from ..analysis.layout import Access, delinearize
+from ..analysis.expr import ONE, TRUE, ZERO, Expr, const
+from ..analysis.layout import Access
 from ..dialects import hopper
 from ..dialects.hopper import Layout
 from .kernel import Kernel, V
-from .problem import SHORT
+from .problem import SHORT, narrowed
 from .rows import Rows
 from .score_tiles import ScoreTiles
 from .tile_sizes import padded
 from .tile_tests import leaves_one_run, survey
 from .tiles import KEY_TILES, KEYS, Axis, State
+
+_ROUNDS = 8
+"""Tiles of unequal cost even out over a section of so many rounds. A short one can resonate with them."""
+_CACHE_SHARE = 0.7
+"""How much of the L2 cache the keys and values of the heads that run side by side may take."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,6 @@ class Work:
     """A tile of rows, and its `count` tiles of keys. They are taken from `top` downwards."""
 
     group: Expr
-    first_row: Expr
     top: Expr
     count: Expr
     clear: tuple[Expr, Expr] | None
@@ -40,57 +44,89 @@ class WorkList:
     def __init__(self, kernel: Kernel):
         assert kernel.views is not None
         self.kernel, self.b, self.problem, self.schedule = kernel, kernel.b, kernel.problem, kernel.schedule
-        self.tiles = self.problem.groups * kernel.row_tiles
-        self.programs = minimum(self.tiles, self.schedule.wave)
+        problem, keys = self.problem, self.problem.exact.keys
+        self.launched = minimum(kernel.tiles, self.schedule.wave)
         self.all_keys_in_use = kernel.views[V].is_all_in_use
-        tested = self.problem.length.hi > SHORT and leaves_one_run(self.problem)
+        key_bytes = 2 * (problem.head_size + problem.value_size)
+        in_cache = int(_CACHE_SHARE * kernel.target.cache / key_bytes) // maximum(
+            minimum(problem.length, keys.width), 1
+        )
+        are_alike = not (keys.start.uses(problem.query) or keys.end.uses(problem.query)) and keys.rest is TRUE
+        enough = ONE if are_alike else ceildiv(const(_ROUNDS * self.schedule.wave), kernel.row_tiles)
+        most = maximum(minimum(minimum(in_cache, enough), self.schedule.interleave), 1)
+        groups = narrowed(problem.groups)
+        together = minimum(
+            maximum(ceildiv(groups, maximum(ceildiv(groups, most), 1)), 1), self.schedule.interleave
+        )
+        self.together, sections = together, ceildiv(groups, together)
+        self.last_width = minimum(maximum(groups - (sections - 1) * together, 1), self.schedule.interleave)
+        sizes = {"tiles": kernel.tiles, "programs": self.launched, "row_tiles": kernel.row_tiles}
+        self.tiles, self.programs, self.row_tiles = (kernel.from_host(*item) for item in sizes.items())
+        self.sections, self.groups = kernel.from_host("sections", narrowed(sections)), groups
+        tested = problem.length.hi > SHORT and leaves_one_run(problem)
         self.ranges = self._survey() if tested else None
 
     def turns(self) -> Expr:
         self.program = self.b.program_id(self.programs)
-        whole = self.tiles // self.programs
-        return self.b.let("turns", whole + select(self._seat(whole) < self.tiles % self.programs, 1, 0), lo=1)
+        whole = self.kernel.from_host("whole_rounds", self.kernel.tiles // self.launched)
+        rest = self.kernel.from_host("last_round", self.kernel.tiles % self.launched)
+        return self.b.let("turns", whole + select(self._seat(whole) < rest, 1, 0), lo=1)
 
     def _seat(self, turn: Expr) -> Expr:
         """Tiles are dealt back and forth, which evens out a steady fall or rise in their cost."""
         return select(equal(turn % 2, 0), self.program, self.programs - 1 - self.program)
 
-    def _place(self, turn: Expr) -> tuple[Expr, Expr, Expr]:
-        """The number of this turn's tile, its group and its first row."""
-        b, problem = self.b, self.problem
-        number = b.let("number", turn * self.programs + self._seat(turn), lo=0, hi=self.tiles.hi - 1)
-        sections = problem.groups // self.kernel.together
-        section, place, neighbour = delinearize(
-            number, (sections, self.kernel.row_tiles, self.kernel.together)
+    def place(self, turn: Expr) -> State:
+        """This turn's `group`, and the `tile` among its rows. A section is some groups side by side."""
+        b, kernel, most = self.b, self.kernel, self.tiles.hi
+        turn = b.let("turn", turn, lo=0, hi=ceildiv(self.tiles, self.programs).hi)
+        number = b.let(
+            "number", b.let("dealt", turn * self.programs, hi=most) + self._seat(turn), 0, most - 1
         )
-        group = b.let("group", section * self.kernel.together + neighbour, hi=problem.groups.hi - 1)
+        section, within = kernel.divide(number, narrowed(self.together * kernel.row_tiles))
+        to_go = b.let("sections_to_go", self.sections - 1 - section, lo=0)
+        place, neighbour = kernel.divide(within, self.together)
+        if self.last_width is not self.together:
+            pairs = zip(kernel.divide(within, self.last_width), (place, neighbour), strict=True)
+            place, neighbour = (select(equal(to_go, 0), *pair) for pair in pairs)
+        first = b.let(
+            "first_group", section * kernel.from_host("together", self.together), hi=self.groups.hi - 1
+        )
         # Sections alternate in direction, so the cost never jumps. The last one ends with its cheapest tiles.
-        tile = select(equal((sections - 1 - section) % 2, 0), self.kernel.row_tiles - 1 - place, place)
-        return number, group, b.let("tile", tile, lo=0, hi=self.kernel.row_tiles.hi - 1) * self.schedule.rows
+        tile = select(equal(to_go % 2, 0), self.row_tiles - 1 - place, place)
+        return self.bounded({"group": first + neighbour, "tile": tile})
+
+    def bounded(self, place: State) -> State:
+        """A loop forgets the ranges of what it hands on."""
+        limits = {"group": self.groups, "tile": self.row_tiles}
+        return {name: self.b.let(name, place[name], 0, limit.hi - 1) for name, limit in limits.items()}
 
     def _survey(self) -> SSAValue:
         """A single warp is too slow to test a mask's tiles. So the program first tests all of its own."""
         b, layout = self.b, Layout("lines", self.schedule.keys)
-        ranges = self.kernel.allocate("key_ranges", i32, (self.tiles, const(4)))
+        ranges = self.kernel.allocate(
+            "key_ranges", i32, (self.problem.groups, self.kernel.row_tiles, const(4))
+        )
 
-        def tile(turn: Expr, _: State) -> State:
-            number, group, first_row = self._place(turn)
-            rows = Rows(b, self.problem, group, first_row, padded(self.schedule.rows), layout)
+        def test(turn: Expr, _: State) -> State:
+            group, tile = self.place(turn).values()
+            rows = Rows(b, self.problem, group, tile * self.schedule.rows, padded(self.schedule.rows), layout)
             scores = ScoreTiles(rows, self.problem.exact, self.kernel.target)
             found = survey(scores, Axis(KEY_TILES, 64, layout), Axis(KEYS, self.schedule.keys, layout))
             for column, key in enumerate(found):
-                b.store(key, Access(ranges, (number, const(column))), (), TRUE)
+                b.store(key, Access(ranges, (group, tile, const(column))), (), TRUE)
             return {}
 
-        b.loop("turn", ZERO, self.turns(), 1, {}, tile)
+        b.loop("turn", ZERO, self.turns(), 1, {}, test)
         b.builder.insert(
             hopper.AwaitTilesOp.create()
         )  # also a barrier, after which every warp sees the stores
         return ranges
 
-    def at(self, turn: Expr) -> Work:
+    def at(self, place: State) -> Work:
         b, problem, size = self.b, self.problem, self.schedule.keys
-        number, group, first_row = self._place(turn)
+        group, tile = place["group"], place["tile"]
+        first_row = tile * self.schedule.rows
         last_row, clear = minimum(first_row + self.schedule.rows, problem.rows) - 1, None
         if self.ranges is None:
             ends = (
@@ -105,7 +141,7 @@ class WorkList:
             first, last, clear_start, clear_end = (
                 b.let(
                     name,
-                    b.load(Access(self.ranges, (number, const(column))), name, ()),
+                    b.load(Access(self.ranges, (group, tile, const(column))), name, ()),
                     0,
                     problem.length.hi + size,
                 )
@@ -115,7 +151,7 @@ class WorkList:
         count = b.let("key_tiles", maximum(ceildiv(maximum(last - first, 0), size), 1))
         # Where there may be garbage past the last key, the tiles end exactly there.
         top = first + (count - 1) * size if self.all_keys_in_use else last - size
-        return Work(group, first_row, b.let("top", top), count, clear)
+        return Work(group, b.let("top", top), count, clear)
 
     def tile_start(self, work: Work, back: Expr) -> Expr:
         lowest = 0 if self.all_keys_in_use else -self.schedule.keys

@@ -19,8 +19,10 @@ def insert_fused_op(
     result_types: Sequence[Attribute],
     tensors: TensorBuilder,
     other_properties: Mapping[str, Attribute] | None = None,
+    row_starts: SSAValue | None = None,
+    appended: Sequence[SSAValue] = (),
 ) -> rock.FusedGemmsOp:
-    """`other_properties` gives those that `attention` has no say in."""
+    """The last arguments give what `attention` has no say in."""
     masks, variables, extents = attention.masks, attention.variables, attention.extents
     (q, q_flipped), (k, k_flipped), (v, v_flipped) = (_as_stored(x, tensors) for x in attention.matrices)
     flags = {
@@ -44,14 +46,26 @@ def insert_fused_op(
     ]
     sink = attention.sink
     sinks = None if sink is None else tensors.computed(sink, f32, variables[:2], extents[:2])
-    score, mask = ([], Region()), ([], Region())
+    score, mask, tables = ([], Region()), ([], Region()), list[SSAValue]()
     if attention.score_function is not attention.score:
         leading = [(attention.score, i32 if attention.score.kind is Kind.INT else f32)]
-        score = tensors.region(attention.score_function, f32, leading, variables, extents)
+        score = tensors.region(attention.score_function, f32, leading, variables, extents, tables)
     if masks.rest is not TRUE:
-        mask = tensors.region(masks.rest, i1, [], variables, extents)
+        mask = tensors.region(masks.rest, i1, [], variables, extents, tables)
     op = kind.build(
-        operands=[q, k, v, score[0], mask[0], *positions, sinks],
+        operands=[
+            q,
+            k,
+            v,
+            score[0],
+            mask[0],
+            *positions,
+            sinks,
+            tables,
+            row_starts,
+            appended[:1],
+            appended[1:],
+        ],
         result_types=[result_types[0], result_types[1:]],
         properties=properties,
         regions=[score[1], mask[1]],

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 from xdsl.dialects import cf, tensor
-from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType, i8
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, TensorType, i1, i8, i32, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from ..analysis.affine import to_affine_map
+from ..analysis.affine import is_affine, to_affine_map
 from ..analysis.algebra import product
-from ..analysis.expr import ZERO, Expr, Index
-from ..analysis.layout import Access, reshape_index
+from ..analysis.expr import TRUE, ZERO, Expr, Index, range_of, variable
+from ..analysis.layout import Access, replace_axis, reshape_index
 from ..analysis.shapes import Shapes
 from ..analysis.tracer import access_of
 from ..dialects import rock, tosa
@@ -48,6 +48,11 @@ class TensorBuilder:
         self.sizes = SizeMaterializer(self.point)
         self.insert = self.sizes.insert
 
+    def require(self, condition: Expr, message: str) -> None:
+        """The host checks this about run-time extents."""
+        if condition is not TRUE:
+            self.sizes.builder.insert(cf.AssertOp(self.sizes.value(condition), message))
+
     def dynamic_sizes(self, extents: Index) -> list[SSAValue]:
         return [self.sizes.value(extent) for extent in extents if not extent.is_const]
 
@@ -55,9 +60,30 @@ class TensorBuilder:
         """The tensor of these extents whose element at `variables` is `access`."""
         if access.index == variables and self.shapes.of(access.value) == extents:
             return access.value
-        map, symbols = to_affine_map(access.index, variables)
+        if not all(map(is_affine, access.index)):
+            return self._gather(access, variables, extents)
+        affine_map, symbols = to_affine_map(access.index, variables)
         operands = [self.sizes.value(symbol) for symbol in symbols], self.dynamic_sizes(extents)
-        return self.insert(rock.ViewOp(access.value, map, static_shape(extents), *operands))
+        view = self.insert(rock.ViewOp(access.value, affine_map, static_shape(extents), *operands))
+        self.shapes.declare(view, extents)
+        return view
+
+    def _gather(self, access: Access, variables: Index, extents: Index) -> SSAValue:
+        """For a matrix whose row is loaded, and lies along one axis of the source."""
+        (axis,) = (axis for axis, position in enumerate(access.index) if not is_affine(position))
+        row, count = access.index[axis], self.shapes.of(access.value)[axis]
+        source = Access(access.value, replace_axis(access.index, axis, any_row := variable(count)))
+        values = self.view(source, (variables[0], any_row, variables[2]), (extents[0], count, extents[2]))
+        rows = self.computed(row, i32 if row.within(*range_of(i32)) else i64, variables[:2], extents[:2])
+        return self.tosa("gather", [values, rows], element_of(values), extents)
+
+    def tosa(self, name: str, operands: Sequence[SSAValue], element: Attribute, extents: Index) -> SSAValue:
+        shift = [self.insert(tosa.constant([0], i8))] if name == "mul" else []
+        value = self.insert(
+            tosa.create(name, [*operands, *shift], TensorType(element, static_shape(extents)))
+        )
+        self.shapes.declare(value, extents)
+        return value
 
     def reshaped_or_viewed(self, access: Access, variables: Index, extents: Index) -> SSAValue:
         """Like `view`, for a result: a kernel can store straight into a reshape of it."""
@@ -92,6 +118,7 @@ class TensorBuilder:
         value = _TosaMaterializer(self, variables, extents).value(expr, type)
         if expr.is_const:
             return self.view(Access(value, (ZERO,) * len(extents)), variables, extents)
+        self.shapes.declare(value, extents)
         return value
 
     def region(
@@ -101,10 +128,11 @@ class TensorBuilder:
         leading: Sequence[tuple[Expr, Attribute]],
         variables: Index,
         extents: Index,
+        tables: list[SSAValue],
     ) -> tuple[list[SSAValue], Region]:
-        """A region that yields `expr`, and its inputs. `leading` are its first arguments."""
+        """A region that yields `expr`, and its inputs. `leading` are its first arguments. `tables` grows."""
         block = Block(arg_types=[argument_type for _, argument_type in leading])
-        body = _RegionMaterializer(self, block, variables, extents)
+        body = _RegionMaterializer(self, block, variables, extents, tables)
         for (argument, _), value in zip(leading, block.args, strict=True):
             body.values[argument], value.name_hint = value, "score"
         body.builder.insert(rock.YieldOp(body.value(expr, type)))
@@ -112,8 +140,11 @@ class TensorBuilder:
 
 
 class _RegionMaterializer(Materializer):
-    def __init__(self, tensors: TensorBuilder, block: Block, variables: Index, extents: Index):
+    def __init__(
+        self, tensors: TensorBuilder, block: Block, variables: Index, extents: Index, tables: list[SSAValue]
+    ):
         super().__init__(InsertPoint.at_end(block))
+        self.tables = tables
         self.tensors, self.block, self.variables, self.extents = tensors, block, variables, extents
         self.inputs: list[SSAValue] = []
 
@@ -123,12 +154,20 @@ class _RegionMaterializer(Materializer):
             value = self.insert(rock.IndexOp(axis))
             value.name_hint = ("group", "query", "key")[axis]
             return value
+        if expr.op == "load" and not all(map(is_affine, (access := access_of(expr)).index)):
+            self.tables += [access.value] * (access.value not in self.tables)
+            lookup = rock.LookupOp.create(
+                operands=[self.value(position) for position in access.index],
+                properties={"number": IntegerAttr(self.tables.index(access.value), i64)},
+                result_types=[element_of(access.value)],
+            )
+            return self.insert(lookup)
         self.inputs.append(self.tensors.unknown(expr, self.type_for(expr), self.variables, self.extents))
         return self.block.insert_arg(element_of(self.inputs[-1]), len(self.block.args))
 
 
 class _TosaMaterializer(Materializer):
-    """Knows the few ops that a position or a sink is made of."""
+    """Knows the few ops that a position, a sink or a rotation is made of."""
 
     def __init__(self, tensors: TensorBuilder, variables: Index, extents: Index):
         super().__init__(tensors.point)
@@ -147,7 +186,12 @@ class _TosaMaterializer(Materializer):
         if op == "rem":
             multiple = self.arithmetic("mul", self.arithmetic("truncdiv", *operands), operands[1])
             return self.arithmetic("sub", operands[0], multiple)
-        shift = [self.insert(tosa.constant([0], i8))] if op == "mul" else []
         name = {"min": "minimum", "max": "maximum", "truncdiv": "intdiv"}.get(op, op)
-        type = TensorType(element_of(operands[0]), static_shape(self.extents))
-        return self.insert(tosa.create(name, [*operands, *shift], type))
+        return self.tensors.tosa(name, operands, element_of(operands[0]), self.extents)
+
+    def compare(self, op: str, a: SSAValue, b: SSAValue) -> SSAValue:
+        name = {"le": "greater_equal", "lt": "greater", "eq": "equal"}[op]
+        return self.tensors.tosa(name, [b, a], i1, self.extents)
+
+    def select(self, condition: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
+        return self.tensors.tosa("select", [condition, a, b], element_of(a), self.extents)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.ir import Operation, Region, SSAValue
 
-from ..dialects.rock import IndexOp
+from ..dialects.rock import IndexOp, LookupOp
 from ..dialects.rock_attention import UNBOUNDED, FusedGemmsOp
 from ..dialects.types import element_of, shape_of
 from .numerics import round_to, unbroadcast, visible_matmul, wide_matmul
@@ -86,6 +86,7 @@ class _Problem:
             None if value is None else next(remaining)
             for value in (op.current_seq_len, op.prefix_offset, op.sinks)
         )
+        self.tables = [next(remaining) for _ in op.tables]
 
     def solve(self, groups: np.ndarray, leaks: bool) -> tuple[np.ndarray, np.ndarray]:
         """The output [groups, splits, rows, columns] and the LSE [groups, splits, rows]."""
@@ -150,6 +151,11 @@ class _Problem:
         for op in body:
             if isinstance(op, IndexOp):
                 known[op.result] = coordinates[op.axis.value.data].astype(np.int32)
+                continue
+            if isinstance(op, LookupOp):
+                table = self.tables[op.number.value.data]
+                index = (np.clip(known[x], 0, n - 1) for x, n in zip(op.indices, table.shape, strict=True))
+                known[op.result] = table[tuple(index)]
                 continue
             result = self.evaluate(op, [known[operand] for operand in op.operands])[0]
             if not op.operands and result.ndim:  # A constant tensor covers all groups and rows.

@@ -4,7 +4,7 @@ import numpy as np
 from xdsl.dialects.builtin import AnyFloat, BFloat16Type
 from xdsl.ir import Attribute
 
-from ..dialects.constants import from_bits, numpy_dtype, to_bits
+from ..dialects.constants import FLOAT8, from_bits, numpy_dtype, to_bits
 
 
 def is_float(element_type: Attribute) -> bool:
@@ -18,7 +18,9 @@ def round_to(array: np.ndarray, element_type: Attribute) -> np.ndarray:
         array = array & 1
     with np.errstate(all="ignore"):
         array = array.astype(dtype, copy=False)
-    if isinstance(element_type, BFloat16Type) and (array.view(np.uint32) & 0xFFFF).any():
+    if element_type == FLOAT8 or (
+        isinstance(element_type, BFloat16Type) and (array.view(np.uint32) & 0xFFFF).any()
+    ):
         return from_bits(to_bits(array, element_type), element_type)
     return array
 

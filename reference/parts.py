@@ -65,7 +65,7 @@ def plan(op: Operation, wanted: Sequence[Box | None], outline: Outline) -> Step:
     """A step that makes at least the wanted box of each result."""
     operands, results = [outline[value] for value in op.operands], [outline[value] for value in op.results]
     if all(array.size for array in (*operands, *results)):
-        if isinstance(op, FusedGemmsOp):
+        if isinstance(op, FusedGemmsOp) and op.row_starts is None and op.new_keys is None:
             return _attention(op, wanted, operands)
         rule = _elementwise if op.name in ELEMENTWISE else _RULES.get(op.name)
         if rule and wanted[0] is not None:
@@ -252,10 +252,11 @@ def _attention(op: FusedGemmsOp, wanted: Sequence[Box | None], operands: Operand
     ]
     *needs, made = (laid_out(box, *matrix) for box, matrix in zip(boxes, op.matrices, strict=True))
     needs += [laid_out((groups, rows, keys), value) for value in (*op.score_inputs, *op.mask_inputs)]
-    # What is left is per group (the two positions), or per group and row (the sinks).
-    needs += [_broadcast_from((groups, rows)[: array.ndim], array.shape) for array in operands[len(needs) :]]
+    # The two positions are per group, and the sinks per group and row.
+    per_row = operands[len(needs) : len(operands) - len(op.tables)]
+    needs += [_broadcast_from((groups, rows)[: array.ndim], array.shape) for array in per_row]
     return Step(
-        needs,
+        _and_the_rest(needs, operands),
         [made, (result_groups, rows)][: len(op.results)],
         lambda evaluator, arrays: evaluator.attend(op, arrays, groups.start, rows.start),
         scratch=len(groups) * len(keys) * (16 * len(rows) + 4 * (len(depth) + len(columns))),

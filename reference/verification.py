@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp, bf16, f16, f32, f64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 
+from ..dialects.constants import FLOAT8
 from ..dialects.functions import entry_function
 from ..dialects.rock_attention import FusedGemmsOp
 from ..dialects.types import element_of
@@ -21,7 +22,7 @@ from .numerics import is_float, round_to
 from .parts import Box, within
 from .sampling import BUDGET, Graph, Sliceable
 
-TOLERANCES: dict[Attribute, float] = {bf16: 2**-6, f16: 2**-9, f32: 5e-5, f64: 1e-12}
+TOLERANCES: dict[Attribute, float] = {FLOAT8: 2**-2, bf16: 2**-6, f16: 2**-9, f32: 5e-5, f64: 1e-12}
 """Relative to an element's size plus its neighbours'. For 16 bits it is two units in the last place. In f32
 the order of summation matters more than one rounding does, and TF32 is still ten times too coarse."""
 

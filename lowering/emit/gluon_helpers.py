@@ -98,6 +98,17 @@ def rescale(product, factors):
 
 
 @gluon.jit
+def pack(x, name: gl.constexpr):
+    code: gl.constexpr = "cvt.rn." + name + "x2.f32 $0, $3, $2;"
+    return gl.inline_asm_elementwise(code, "=r,=r,f,f", [x], gl.int32, False, 2)
+
+
+@gluon.jit
+def unpack(packed, dtype: gl.constexpr):
+    return gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r,r", [packed], dtype.value, True, 2)
+
+
+@gluon.jit
 def fetch_tile(destination, pointers, mask=None):
     tl.debug_barrier()  # every warp is done with what was there
     start_load(destination, pointers, mask)

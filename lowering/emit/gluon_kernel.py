@@ -9,7 +9,7 @@ from xdsl.dialects import arith
 from xdsl.ir import Block, Operation
 
 from ...dialects import blockwise, hopper
-from ...dialects.types import shape_of
+from ...dialects.types import element_of, shape_of
 from .python_text import Lines
 from .triton_expressions import Binds, Text, full, layout_name, layout_of, pointer, triton_type, whole
 from .triton_kernel import KernelPrinter
@@ -27,7 +27,7 @@ def specialization_of(kernel: blockwise.KernelOp) -> hopper.SpecializeOp | None:
 
 def register_budget(op: hopper.SpecializeOp) -> tuple[int, int, int]:
     """Registers per thread: at the launch, for a consumer, and for the producer."""
-    return {1: (160, 248, 72), 2: (168, 232, 40), 3: (128, 160, 32)}[op.consumers.value.data]
+    return {1: (160, 248, 72), 2: (168, 240, 24), 3: (128, 160, 32)}[op.consumers.value.data]
 
 
 def print_gluon_kernel(kernel: blockwise.KernelOp, name: str, reserved: Iterable[str]) -> str:
@@ -75,6 +75,10 @@ class _GluonPrinter(KernelPrinter):
             return Text(f"tile_buffers({list(contents.get_shape())}, {triton_type(contents.element_type)})")
         if isinstance(op, hopper.RescaleOp):
             return whole(f"rescale({full(args[0], op.product).code}, {args[1].code})", result)
+        if isinstance(op, hopper.PackOp):
+            return whole(f'pack({full(args[0], op.input).code}, "{op.element}")', result)
+        if isinstance(op, hopper.UnpackOp):
+            return whole(f"unpack({full(args[0], op.input).code}, {triton_type(element_of(result))})", result)
         if isinstance(op, hopper.ReadOp):
             return whole(f"{args[0].code}.load({layout})", result)
         if isinstance(op, hopper.RelayoutOp):
@@ -102,7 +106,7 @@ class _GluonPrinter(KernelPrinter):
         elif isinstance(op, hopper.FetchTileOp):
             index = [self.texts[position] for position in op.indices]
             tile = max(op.indices, key=lambda position: len(shape_of(position)))
-            place = pointer(codes[1], self.strides[op.buffer], index, tile)
+            place = pointer(op.buffer, codes[1], self.strides[op.buffer], index, tile)
             self.lines.call("fetch_tile", [codes[0], place, *codes[2 + len(index) :]])
         elif isinstance(op, hopper.AwaitDotsOp):
             names = ", ".join(self._name(tile) for tile in op.tiles)

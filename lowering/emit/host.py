@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from xdsl.dialects import cf, func, tensor
-from xdsl.dialects.builtin import DYNAMIC_INDEX, StringAttr, TensorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, StringAttr, TensorType
 from xdsl.ir import Operation, SSAValue
 
 from ...analysis.shapes import MAX_EXTENT
@@ -23,15 +23,19 @@ Kernels = Mapping[str, tuple[str, blockwise.KernelOp]]
 """For each symbol: the kernel's name in Python, and the kernel."""
 
 
-def print_host(function: func.FuncOp, kernels: Kernels, reserved: Iterable[str]) -> str:
+def print_host(
+    function: func.FuncOp, kernels: Kernels, provided: Collection[str], reserved: Iterable[str]
+) -> str:
     """`main`, and `constants` if it needs any: tensors that are made once for each device."""
-    return _HostPrinter(function, kernels, reserved).print()
+    return _HostPrinter(function, kernels, provided, reserved).print()
 
 
 class _HostPrinter:
-    def __init__(self, function: func.FuncOp, kernels: Kernels, reserved: Iterable[str]):
-        self.function, self.kernels = function, kernels
-        self.names = Names([*reserved, "device"])
+    def __init__(
+        self, function: func.FuncOp, kernels: Kernels, provided: Collection[str], reserved: Iterable[str]
+    ):
+        self.function, self.kernels, self.provided = function, kernels, provided
+        self.names = Names([*reserved, *provided, "device"])
         self.texts: dict[SSAValue, str] = {}
         self.setup: list[str] = []
         """The statements of `constants`."""
@@ -43,22 +47,24 @@ class _HostPrinter:
     def print(self) -> str:
         block = self.function.body.block
         for argument in block.args:
-            if not isinstance(argument.type, TensorType):
+            if not isinstance(argument.type, TensorType | IndexType):
                 raise error_at(
-                    self.function, f"argument {argument.index} must be a tensor, not {argument.type}"
+                    self.function,
+                    f"argument {argument.index} must be a tensor or an index, not {argument.type}",
                 )
             self.texts[argument] = self.names.fresh(argument.name_hint or f"arg{argument.index}")
         parameters = [self.texts[argument] for argument in block.args]
         free = f"range(1, {MAX_EXTENT + 1})" if self.kernels else "range(2**62)"
         last_use = {operand: op for op in block.ops for operand in op.operands}
-        with self.lines.under(f"def main({', '.join(parameters or ['device'])}):"):
-            for argument, name in zip(block.args, parameters, strict=True):
+        tensors = {x: self.texts[x] for x in block.args if isinstance(x.type, TensorType)}
+        with self.lines.under(f"def main({', '.join(parameters + ['device'] * (not tensors))}):"):
+            for argument, name in tensors.items():
                 shape = tuple_text(free if n == DYNAMIC_INDEX else n for n in shape_of(argument))
                 self.lines.add(
                     f'check_argument("{name}", {name}, {shape}, {torch_dtype(element_of(argument))})'
                 )
-            if parameters:
-                self.lines.add(f"device = {parameters[0]}.device")
+            if tensors:
+                self.lines.add(f"device = {next(iter(tensors.values()))}.device")
             start = len(self.lines.lines)
             for op in block.ops:
                 self._op(op)
@@ -123,6 +129,10 @@ class _HostPrinter:
     def _op(self, op: Operation) -> None:
         if isinstance(op, blockwise.LaunchOp):
             self._launch(op)
+        elif isinstance(op, func.CallOp) and op.callee.string_value() in self.provided:
+            self.texts |= {result: self.names.fresh("out") for result in op.results}
+            names = ", ".join(self.texts[result] for result in op.results)
+            self.lines.call(f"{names} = {op.callee.string_value()}", [*map(self._text, op.operands)])
         elif isinstance(op, func.ReturnOp):
             self.lines.add(f"return {', '.join(map(self._result, op.operands)) or '()'}")
         elif isinstance(op, cf.AssertOp):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -27,6 +28,7 @@ _RESERVED = [
 _IMPORTS = {
     "base64.": "import base64",
     "functools.": "import functools",
+    "math.": "import math",
     "torch.": "import torch",
     "triton.": "import triton\nimport triton.language as tl",
     "@gluon.jit": gluon_helpers.IMPORTS,
@@ -52,16 +54,18 @@ def _calls(source: str) -> set[str]:
     return set(re.findall(r"(?<![\w.])(\w+)\(", source)) & _HELPERS.keys()
 
 
-def print_module(module: ModuleOp) -> str:
+def print_module(module: ModuleOp, provided: Collection[str] = ()) -> str:
+    """The module may call the `provided` functions, which whoever loads the file then puts in."""
     kernels = kernel_names(module)
     reserved = [*_RESERVED, *(name for name, _ in kernels.values())]
     parts = [
         (print_kernel if specialization_of(kernel) is None else print_gluon_kernel)(kernel, name, reserved)
         for name, kernel in kernels.values()
     ]
-    parts.append(print_host(entry_function(module), kernels, reserved))
+    parts.append(print_host(entry_function(module), kernels, provided, reserved))
     called = _calls("\n".join(parts))
-    called |= _calls("\n".join(_HELPERS[name] for name in called))
+    while more := _calls("\n".join(_HELPERS[name] for name in called)) - called:
+        called |= more
     if constants := layout_constants(kernel for _, kernel in kernels.values()):
         parts.insert(0, constants)
     body = "\n\n".join([*(source for name, source in _HELPERS.items() if name in called), *parts])

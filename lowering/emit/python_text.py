@@ -20,6 +20,7 @@ _TAKEN = {
     "hopper",
     "base64",
     "functools",
+    "math",
 }
 
 

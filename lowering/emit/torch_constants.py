@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.dialects.builtin import TensorType, bf16
 from xdsl.ir import Attribute, Operation
 
-from ...dialects.constants import numpy_dtype, to_bits
+from ...dialects.constants import FLOAT8, numpy_dtype, to_bits
 from ...dialects.types import element_of
 from ...reference import evaluate
 from ...reference.numerics import unbroadcast
@@ -16,7 +16,8 @@ _LONGEST_LIST = 32
 
 
 def torch_dtype(element_type: Attribute) -> str:
-    return "torch.bfloat16" if element_type == bf16 else f"torch.{numpy_dtype(element_type).name}"
+    name = {bf16: "bfloat16", FLOAT8: "float8_e4m3fn"}.get(element_type) or numpy_dtype(element_type).name
+    return f"torch.{name}"
 
 
 def literal(value: object) -> str:

@@ -9,13 +9,13 @@ from enum import IntEnum
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import AnyFloat, TensorType, bf16, f32, f64, i1, i32
+from xdsl.dialects.builtin import DYNAMIC_INDEX, AnyFloat, TensorType, bf16, f32, f64, i1, i32
 from xdsl.dialects.math import TanhOp
 from xdsl.dialects.utils import FastMathFlag
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 
 from ...dialects import blockwise, hopper, rock
-from ...dialects.constants import constant_array, numpy_dtype
+from ...dialects.constants import FLOAT8, constant_array, numpy_dtype
 from ...dialects.types import element_of, shape_of
 from .python_text import tuple_text
 
@@ -44,7 +44,9 @@ def whole(code: str, value: SSAValue) -> Text:
 
 
 def triton_type(type: Attribute) -> str:
-    return {i1: "tl.int1", bf16: "tl.bfloat16"}.get(type) or f"tl.{numpy_dtype(type).name}"
+    return {i1: "tl.int1", bf16: "tl.bfloat16", FLOAT8: "tl.float8e4nv"}.get(
+        type
+    ) or f"tl.{numpy_dtype(type).name}"
 
 
 def layout_of(type: Attribute) -> hopper.Layout | None:
@@ -134,10 +136,12 @@ def expression(
         return Text(f" {symbol} ".join(arg.within(Binds.SUM) for arg in args), Binds.COMPARISON, axes)
     if isinstance(op, rock.ConvertOp):
         if blockwise.IN_SOFTWARE in op.attributes:
-            return Text(
-                f"{'round_to' if element_of(result) == bf16 else 'widen'}_bf16({args[0].code})", axes=axes
-            )
-        return Text(f"{args[0].within(Binds.ATOM)}.to({triton_type(element_of(result))})", axes=axes)
+            verb, narrow = ("widen", op.input) if element_of(result) == f32 else ("round_to", result)
+            return Text(f"{verb}_{'bf16' if element_of(narrow) == bf16 else 'f8'}({args[0].code})", axes=axes)
+        if isinstance(op.input, BlockArgument) and not shape_of(op.input):  # it may be a plain Python int
+            return Text(f"tl.cast({args[0].code}, {triton_type(element_of(result))})")
+        source = full(args[0], op.input) if args[0].is_literal else args[0]
+        return Text(f"{source.within(Binds.ATOM)}.to({triton_type(element_of(result))})", axes=source.axes)
     if isinstance(op, blockwise.BroadcastOp):
         kept = op.axes.get_values()
         if not axes:
@@ -171,8 +175,10 @@ def _tile_op(op: Operation, args: list[Text], strides: Callable[[SSAValue], str]
             )
             return f"tl.dot({', '.join(exact(n).code for n in range(len(args)))}{precision})"
         case blockwise.LoadOp():
-            place = pointer(args[0].code, strides(op.buffer), args[1 : 1 + len(op.indices)], op.result)
-            mask = "" if op.mask is None else f", mask={args[-1].code}, other=0"
+            index = args[1 : 1 + len(op.indices)]
+            place = pointer(op.buffer, args[0].code, strides(op.buffer), index, op.result)
+            zero = "0.0" if element_of(op.result) == FLOAT8 else "0"  # Triton casts no integer to f8
+            mask = "" if op.mask is None else f", mask={args[-1].code}, other={zero}"
             return f"tl.load({place}{mask}" + (', cache_modifier=".cg")' if op.coherent else ")")
         case blockwise.LoadBlockOp():
             return f"{args[0].code}.load([{', '.join(arg.code for arg in args[1:])}]).reshape({shape})"
@@ -182,8 +188,14 @@ def _tile_op(op: Operation, args: list[Text], strides: Callable[[SSAValue], str]
             return None
 
 
-def pointer(buffer: str, strides: str, index: Sequence[Text], tile: SSAValue) -> str:
-    code = f"address({buffer}, {strides}, {tuple_text(x.code for x in index)})" if index else buffer
+def has_fixed_strides(buffer: SSAValue) -> bool:
+    """A static shape has few layouts, and each is worth a kernel of its own."""
+    return DYNAMIC_INDEX not in shape_of(buffer) or blockwise.is_pool(buffer)
+
+
+def pointer(buffer: SSAValue, name: str, strides: str, index: Sequence[Text], tile: SSAValue) -> str:
+    kind = "pool_" if blockwise.is_pool(buffer) else "" if has_fixed_strides(buffer) else "strided_"
+    code = f"{kind}address({name}, {strides}, {tuple_text(x.code for x in index)})" if index else name
     return full(Text(code, axes=frozenset[int]().union(*(x.axes for x in index))), tile).code
 
 

@@ -12,6 +12,39 @@ def address(buffer, strides, index):
 
 
 @triton.jit
+def unsigned(x):
+    x = tl.cast(0, tl.int32) + x  # a plain number has no type
+    return (x.to(tl.uint32) if x.dtype == tl.int32 else x).to(tl.int64)
+
+
+@triton.jit
+def strided_address(buffer, strides, index):
+    """For run-time strides. Unsigned, a product is one instruction. A negative index is masked anyway."""
+    for axis in tl.static_range(len(index)):
+        buffer = buffer + unsigned(index[axis]) * unsigned(strides[axis])
+    return buffer
+
+
+@triton.constexpr_function
+def common_stride(strides):
+    return math.gcd(*strides[:-1]) or 1
+
+
+@triton.jit
+def pool_address(buffer, strides: tl.constexpr, index):
+    """Counts whole rows in 32 bits, where that reaches 2**38 elements. It takes half the instructions."""
+    unit: tl.constexpr = common_stride(strides)
+    last: tl.constexpr = len(index) - 1
+    if unit < 64:
+        return address(buffer, strides, index)
+    else:
+        row = tl.full([], 0, tl.uint32)
+        for axis in tl.static_range(last - 1, -1, -1):
+            row = row + tl.cast(index[axis], tl.uint32) * (strides[axis] // unit)
+        return buffer + (row.to(tl.int64) * unit + tl.cast(index[last], tl.int64) * strides[last])
+
+
+@triton.jit
 def floor_divide(a, b):
     """For a positive b. Triton's own division rounds towards zero."""
     return a // b - tl.where(a % b < 0, 1, 0)
@@ -39,6 +72,21 @@ def round_to_bf16(x):
     bits = x.to(tl.uint32, bitcast=True).to(tl.int64)
     nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
     return tl.where(x != x, 0x7FC0, nearest_even).to(tl.uint16).to(tl.bfloat16, bitcast=True)
+
+
+@triton.jit
+def widen_f8(x):
+    bits = x.to(tl.uint8, bitcast=True).to(tl.uint32)
+    scaled = ((bits & 0x80) << 24 | (bits & 0x7F) << 20).to(tl.float32, bitcast=True)
+    return tl.where(bits & 0x7F == 0x7F, float("nan"), scaled * 2.0**120)
+
+
+@triton.jit
+def round_to_f8(x):
+    """For NaN, and numbers up to the type's largest."""
+    bits = (x * 2.0**-120).to(tl.uint32, bitcast=True).to(tl.int64)
+    nearest_even = (bits + 0x7FFFF + (bits >> 20 & 1)) >> 20 & 0x7F | bits >> 24 & 0x80
+    return tl.where(x != x, 0x7F, nearest_even).to(tl.uint8).to(tl.float8e4nv, bitcast=True)
 
 
 @triton.jit

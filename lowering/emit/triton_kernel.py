@@ -16,7 +16,7 @@ from ...dialects import blockwise, hopper
 from ...dialects.diagnostics import error_at
 from ...dialects.types import shape_of
 from .python_text import Lines, Names, comment_lines
-from .triton_expressions import Binds, Text, expression, full, pointer, triton_type, whole
+from .triton_expressions import Binds, Text, expression, full, has_fixed_strides, pointer, triton_type, whole
 
 _PREFETCH_DEPTH = 4
 _LONGEST_INLINED = 400
@@ -43,9 +43,12 @@ class KernelPrinter:
             parameter = self._name(argument)
             if isinstance(argument.type, MemRefType):
                 self.strides[argument] = self.names.fresh(f"{parameter}_strides")
-                # A static shape has few layouts, and each is worth a kernel of its own.
-                constant = ": tl.constexpr" * (DYNAMIC_INDEX not in shape_of(argument))
+                constant = ": tl.constexpr" * has_fixed_strides(argument)
                 parameter += f", {self.strides[argument]}{constant}"
+                # Stores along a `?` are not worth a kernel for each way that 16 divides it.
+                stored = all(isinstance(use.operation, blockwise.StoreOp) for use in argument.uses)
+                if stored and shape_of(argument)[-1:] == (DYNAMIC_INDEX,):
+                    extents.append(self.strides[argument])
             elif isinstance(argument.type, IntegerType):
                 extents.append(parameter)
                 parameter += f": {triton_type(argument.type)}"
@@ -94,12 +97,15 @@ class KernelPrinter:
     def _statement(self, op: Operation) -> None:
         args = [self.texts[operand] for operand in op.operands]
         if isinstance(op, blockwise.StoreOp):
-            place = pointer(args[1].code, self.strides[op.buffer], args[2 : 2 + len(op.indices)], op.value)
+            index = args[2 : 2 + len(op.indices)]
+            place = pointer(op.buffer, args[1].code, self.strides[op.buffer], index, op.value)
             self.lines.call(
                 "tl.store", [place, args[0].code, *[f"mask={args[-1].code}"] * (op.mask is not None)]
             )
         elif isinstance(op, blockwise.OpenCounterOp):
             self.lines.add(f"open_counter({args[0].code} + {args[1].within(Binds.PRODUCT)}, {args[2].code})")
+        elif isinstance(op, blockwise.BarrierOp):
+            self.lines.add("tl.debug_barrier()")
         elif isinstance(op, blockwise.AwaitInputsOp):
             self.lines.add("tl.extra.cuda.gdc_wait()")
             self.lines.add("tl.extra.cuda.gdc_launch_dependents()")

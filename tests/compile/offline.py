@@ -3,16 +3,23 @@
 import re
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
+import attnc
 import torch
 import triton
 from attnc.dialects.functions import entry_function
 from attnc.dialects.types import element_of, shape_of
 from attnc.lowering.emit.module import kernel_names, print_module
 from attnc.lowering.emit.torch_calls import torch_dtype
+from attnc.lowering.pipeline import lower
+from attnc.lowering.rock_to_gridwise import assign_schedules
+from attnc.lowering.schedules import choose_schedule
+from attnc.lowering.targets import TARGETS
 from attnc.runtime.cache import load_source
+from attnc.runtime.compiled import CompiledGraph
+from attnc.runtime.scheduler import Scheduler
 from triton.backends.compiler import GPUTarget
 
 
@@ -24,8 +31,8 @@ class Binary:
     sass: str
 
 
-def compile_offline(module, capability, extent=4096):
-    """The binaries of a lowered module. `extent` stands for each `?`."""
+def compile_offline(module, capability, extent=4096, arguments=None):
+    """The binaries of a lowered module. Without `arguments`, `extent` stands for each `?`."""
     loaded, compiled = load_source(print_module(module)), []
 
     class Recorder:
@@ -37,13 +44,30 @@ def compile_offline(module, capability, extent=4096):
 
     for name, _ in kernel_names(module).values():
         setattr(loaded, name, Recorder(getattr(loaded, name)))
-    arguments = [_placeholder(x, extent) for x in entry_function(module).body.block.args]
+    arguments = arguments or [_placeholder(x, extent) for x in entry_function(module).body.block.args]
     driver = mock.Mock()
     driver.get_current_target.return_value = GPUTarget("cuda", capability, 32)
     driver.get_current_device.return_value = driver.get_current_stream.return_value = 0
     with mock.patch.object(triton.runtime.driver, "_active", driver):
         loaded.main(*arguments)
     return [_inspect(kernel) for kernel in compiled]
+
+
+def compile_call(capability, *arguments, changes=None, **options):
+    """The binary that a call of `attnc.attention` would get on that GPU, and its schedule."""
+    found, target = [], TARGETS[f"sm_{capability}"]
+
+    def compile_instead(graph, *given):
+        scheduler, module = Scheduler(graph.module), graph.module.clone()
+        schedule = choose_schedule(scheduler.problems[0], target, scheduler.size_classes(given)[0])
+        schedule = replace(schedule, **changes or {})
+        assign_schedules(module, target, lambda _: schedule)
+        lower(module, target)
+        found.append((*compile_offline(module, capability, arguments=given), schedule))
+
+    with mock.patch.object(CompiledGraph, "__call__", compile_instead):
+        attnc.attention(*arguments, **options)
+    return found[0]
 
 
 def _placeholder(value, extent):

@@ -35,7 +35,7 @@ func.func @f(%q: tensor<2x64x64xf16>, %k: tensor<2x0x64xf16>, %v: tensor<2x0x64x
 
 // -----
 
-// CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: argument 0 must be a tensor, not i32
+// CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: argument 0 must be a tensor or an index, not i32
 func.func @f(%x: i32) -> i32 {
   return %x : i32
 }
