@@ -1,4 +1,4 @@
-"""Arguments and results as `.npz` files, NumPy arrays and PyTorch tensors. NumPy holds bf16 in f32."""
+"""Arguments and results as `.npz` files, NumPy arrays and PyTorch tensors. NumPy holds bf16 and f8 in f32."""
 
 import io
 import re
@@ -11,24 +11,35 @@ from typing import Any
 
 import numpy as np
 import torch
-from xdsl.dialects.builtin import bf16
+from xdsl.dialects.builtin import IntegerType, Signedness, bf16, f16, f32, f64, i1, i8, i16, i32, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 
-from ..dialects.constants import numpy_dtype
+from ..dialects.constants import FLOAT8, numpy_dtype
 from ..dialects.diagnostics import CompileError
 from ..dialects.types import element_of
+from ..lowering.emit.torch_constants import torch_dtype
 from ..reference.interpreter import body_and_results, fits
+
+
+def torch_type(element_type: Attribute) -> torch.dtype:
+    return getattr(torch, torch_dtype(element_type).removeprefix("torch."))
+
+
+ELEMENT_TYPES = {
+    torch_type(type): type
+    for type in (FLOAT8, f16, bf16, f32, f64, i1, i8, i16, i32, i64, IntegerType(8, Signedness.UNSIGNED))
+}
 
 
 def to_torch(array: np.ndarray, element_type: Attribute) -> torch.Tensor:
     tensor = torch.from_numpy(np.require(array, numpy_dtype(element_type), ["C", "W"]))
-    return tensor.bfloat16() if element_type == bf16 else tensor
+    return tensor.to(torch_type(element_type))
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     tensor = tensor.cpu()
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    return (tensor.float() if tensor.dtype in (torch.bfloat16, torch.float8_e4m3fn) else tensor).numpy()
 
 
 @dataclass(frozen=True)

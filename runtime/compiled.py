@@ -4,34 +4,31 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import itertools
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
 
 import torch
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import IndexType, ModuleOp
 
 from ..dialects import blockwise, rock
 from ..dialects.diagnostics import CompileError, error_at, verify, where
 from ..dialects.functions import entry_function
 from ..dialects.parser import load, parse
-from ..dialects.rock_schedule import Schedule
 from ..lowering.emit.module import kernel_names, launched_kernels, print_module
 from ..lowering.pipeline import fuse, lower
-from ..lowering.problem import Problem
 from ..lowering.rock_to_gridwise import assign_schedules
-from ..lowering.targets import TARGETS, Target
 from .cache import load_source
-from .tuning import stored_schedule, tuning_folder
+from .replay import Recorder, Replay
+from .scheduler import ArgumentError, Overrule, Scheduler, Schedules
+from .torch_attention import call_torch_instead
 
-if TYPE_CHECKING:
-    from .replay import Recorder, Replay
-
-
-class ArgumentError(CompileError, ValueError):
-    """The tensors of a call do not fit the graph."""
+_MAX_LAYOUTS = 1024
+_RECORDED_CALLS = (2, 16, 256, 4096)
+"""A layout is recorded once it comes again, and anew if the recording keeps failing to fit."""
 
 
 def compile(
@@ -41,6 +38,8 @@ def compile(
 
     `mask_threshold` declares that a fill at or below it means -inf.
     """
+    if torch.cuda.is_initialized():
+        _start_triton()
     if isinstance(graph, ModuleOp):
         verify(graph)
         module = graph.clone()
@@ -53,108 +52,134 @@ def compile(
 class CompiledGraph:
     """Takes the graph's arguments on one device, with any strides. Gives a tensor, or a tuple of several.
 
-    Kernels are made for a device at the first call on it. `schedules` may overrule the choice for an op.
+    Kernels are made at the first call that needs them. `schedules` may overrule the choice for an op.
+    With `torch_on_cpu`, CPU tensors go through PyTorch calls and not through Triton's interpreter.
     """
 
-    def __init__(self, module: ModuleOp, schedules: Callable[[Problem], Schedule | None] | None = None):
-        self.module, self._function, self._schedules = module, entry_function(module), schedules
-        self._arity = len(self._function.body.block.args)
-        self._programs: dict[torch.device, _Program] = {}
-        self._replay: Replay | None = None
-        self._shared_fraction = 1.0
+    def __init__(self, module: ModuleOp, schedules: Overrule | None = None, torch_on_cpu: bool = False):
+        self.module, self._function = module, entry_function(module)
+        self._scheduler, self._torch_on_cpu = Scheduler(module, schedules), torch_on_cpu
+        self._is_tensor = [not isinstance(x.type, IndexType) for x in self._function.body.block.args]
+        self._arity = len(self._is_tensor)
+        self._programs: dict[tuple[torch.device, Schedules], _Program] = {}
+        self._layouts: dict[Hashable, _Layout] = {}
+        self.replay: Replay = lambda *_: None
+        """The thin path of the latest layout. It gives None for a call that it does not fit."""
         fused = [op for op in self._function.body.block.ops if isinstance(op, rock.FusedGemmsOp)]
         self.kernels = len(fused) + len(launched_kernels(module))
         """How many kernels of ours one call launches."""
 
     def source(self, device: torch.device | str) -> str:
-        """The Python file that runs on this device."""
-        return print_module(self._lowered(torch.device(device)))
+        """The Python file that runs on this device; for `?` extents, the one for typical sizes."""
+        device = torch.device(device)
+        return print_module(self._lowered(device, self._scheduler.choose(device)))
 
-    def __call__(self, *arguments: torch.Tensor) -> Any:
-        replay = self._replay
-        if replay is not None and len(arguments) == self._arity and replay.fits(*arguments):
-            results = replay(arguments)
-            if results is not None:
-                return results
+    def __call__(self, *arguments: Any) -> Any:
+        if len(arguments) == self._arity and (results := self.replay(*arguments)) is not None:
+            return results
         device = self._check(arguments)
-        program = self._programs.get(device) or self._load(device)
         try:
             if device.type != "cuda":
-                return program.main(*arguments or [device])
+                return self._program(device, ()).main(*arguments, *[device] * (not any(self._is_tensor)))
             with torch.cuda.device(device):
-                results, self._replay = program.run(arguments)
-            return results
+                return self._launch(device, arguments)
         except ValueError as error:
             raise self._refusal(str(error)) from None
         except Exception as error:
             if getattr(error, "name", None) != "shared memory":  # Triton's OutOfResources
                 raise
-            if self._schedules is not None or self._shared_fraction < 0.3:
+            if not self._scheduler.use_less_shared_memory():
                 raise error_at(self._function, f"a kernel does not fit this GPU: {error}") from error
-        # What Triton allocates differs between its releases, so an estimate can fall short.
-        self._shared_fraction *= 0.75
-        self._programs.pop(device, None)
+        self._layouts.clear()
         return self(*arguments)
+
+    def _separate(self, arguments: Sequence[Any]) -> tuple[Any, Any]:
+        tensors = tuple(itertools.compress(arguments, self._is_tensor))
+        return tensors, tuple(
+            x for x, is_tensor in zip(arguments, self._is_tensor, strict=True) if not is_tensor
+        )
+
+    def _launch(self, device: torch.device, arguments: Sequence[Any]) -> Any:
+        tensors, integers = self._separate(arguments)
+        key = device, integers, *((x.shape, x.stride()) for x in tensors)
+        if (layout := self._layouts.get(key)) is None:
+            if len(self._layouts) >= _MAX_LAYOUTS:
+                self._layouts.clear()
+            layout = self._layouts[key] = _Layout(self._program(device, arguments))
+        if layout.replay is None or (results := layout.replay(*tensors)) is None:
+            layout.calls += 1
+            main, recorder = layout.program.main, layout.program.recorder
+            if (
+                recorder is None
+                or layout.calls not in _RECORDED_CALLS
+                or torch.cuda.is_current_stream_capturing()
+            ):
+                return main(*arguments)
+            results, layout.replay = recorder.record(lambda: main(*arguments), tensors)
+        if layout.replay is not None:
+            self.replay = (
+                functools.partial(self._with_integers, layout.replay, integers) if integers else layout.replay
+            )
+        return results
+
+    def _with_integers(self, replay: Replay, recorded: Sequence[int], *arguments: Any) -> Any:
+        tensors, integers = self._separate(arguments)
+        return replay(*tensors) if integers == recorded else None
 
     def _refusal(self, cause: str) -> CompileError:
         return ArgumentError.at(where(self._function), cause)
 
-    def _check(self, arguments: tuple[torch.Tensor, ...]) -> torch.device:
+    def _check(self, arguments: Sequence[Any]) -> torch.device:
         """The emitted file checks shapes and types itself."""
         if len(arguments) != self._arity:
             raise self._refusal(f"expected {self._arity} argument(s), but got {len(arguments)}")
+        first = self._is_tensor.index(True) if any(self._is_tensor) else None
         for position, x in enumerate(arguments):
-            if not isinstance(x, torch.Tensor) or x.layout is not torch.strided:
+            if first is None or not self._is_tensor[position]:
+                if not isinstance(x, int) or not -(2**63) <= x < 2**63:
+                    raise self._refusal(
+                        f"argument {position} must be an int of 64 bits, not {type(x).__name__}"
+                    )
+            elif not isinstance(x, torch.Tensor) or x.layout is not torch.strided:
                 raise self._refusal(
                     f"argument {position} must be a dense torch tensor, not {type(x).__name__}"
                 )
-            if x.device != arguments[0].device:
-                raise self._refusal(
-                    f"argument {position} is on {x.device}, but argument 0 is on {arguments[0].device}"
-                )
-            if x.requires_grad and torch.is_grad_enabled():
+            elif x.device != arguments[first].device:
+                places = f"is on {x.device}, but argument {first} is on {arguments[first].device}"
+                raise self._refusal(f"argument {position} {places}")
+            elif x.requires_grad and torch.is_grad_enabled():
                 raise self._refusal(
                     f"argument {position} requires a gradient, but there is no backward pass;"
                     " call under torch.no_grad()"
                 )
-        return arguments[0].device if arguments else torch.device("cpu")
+        return torch.device("cpu") if first is None else arguments[first].device
 
-    def _lowered(self, device: torch.device) -> ModuleOp:
-        module, target, schedules = self.module.clone(), self.target(device), self._schedules
-        if schedules is None and device.type == "cuda" and tuning_folder().is_dir():
-            schedules = functools.partial(
-                stored_schedule, gpu=torch.cuda.get_device_name(device), target=target
-            )
-        assign_schedules(module, target, schedules or (lambda _: None))
+    def _lowered(self, device: torch.device, schedules: Schedules) -> ModuleOp:
+        module, target, remaining = self.module.clone(), self._scheduler.target(device), iter(schedules)
+        assign_schedules(module, target, lambda _: next(remaining))
         lower(module, target)
         for op in module.walk() if target.interpreted else ():
             if isinstance(op, blockwise.AwaitInputsOp) or op.name.startswith("hopper."):
                 raise error_at(op, "this kernel was lowered for a GPU, and cannot run on the CPU")
         return module
 
-    def target(self, device: torch.device) -> Target:
-        if device.type == "cpu":
-            return TARGETS["cpu"]
-        if device.type != "cuda" or torch.version.hip:
-            raise self._refusal(f"kernels run on NVIDIA GPUs and on the CPU, not on {device}")
-        gpu = torch.cuda.get_device_properties(device)
-        # An architecture that we have no entry for gets the newest one that asks no more of it.
-        fitting = [
-            target
-            for target in TARGETS.values()
-            if 0 < target.capability <= gpu.major * 10 + gpu.minor
-            and target.shared_memory <= gpu.shared_memory_per_block_optin
-        ]
-        if not fitting:
-            raise self._refusal(f"{gpu.name} is too old: kernels need compute capability 8.0")
-        shared = int(fitting[-1].shared_memory * self._shared_fraction)
-        return replace(fitting[-1], multiprocessors=gpu.multi_processor_count, shared_memory=shared)
+    def _program(self, device: torch.device, arguments: Sequence[Any]) -> _Program:
+        through_torch = self._torch_on_cpu and device.type == "cpu"
+        if device.type == "cuda" and self.kernels:
+            _start_triton()
+        key = device, () if through_torch else self._scheduler.choose(device, arguments)
+        if key not in self._programs:
+            self._programs[key] = self._load_torch_calls() if through_torch else self._load(*key)
+        return self._programs[key]
 
-    def _load(self, device: torch.device) -> _Program:
-        with ThreadPoolExecutor() as background:
-            if device.type == "cuda" and self.kernels:
-                _start_triton(background)
-            module = self._lowered(device)
+    def _load_torch_calls(self) -> _Program:
+        functions = call_torch_instead(module := self.module.clone())
+        loaded = load_source(print_module(module, functions))
+        vars(loaded).update(functions)
+        return _Program(loaded.main)
+
+    def _load(self, device: torch.device, schedules: Schedules) -> _Program:
+        module = self._lowered(device, schedules)
         names = [name for name, _ in kernel_names(module).values()]
         if names and importlib.util.find_spec("triton") is None:
             raise error_at(self._function, "running a kernel needs Triton: pip install triton")
@@ -165,19 +190,22 @@ class CompiledGraph:
 
             vars(loaded).update({name: InterpretedKernel(vars(loaded)[name]) for name in names})
         elif names:
-            from .replay import Recorder
-
+            wait(_start_triton())
             program.recorder = Recorder.install(entry_function(module), vars(loaded), names[0])
-        return self._programs.setdefault(device, program)
+        return program
 
 
-def _start_triton(background: ThreadPoolExecutor) -> None:
+@functools.cache
+def _start_triton() -> list[Future[Any]]:
     """Before its first kernel Triton hashes itself and builds its driver. Neither holds the interpreter."""
-    if importlib.util.find_spec("triton") is not None:
-        from triton.runtime import cache, driver
+    if importlib.util.find_spec("triton") is None:
+        return []
+    from triton.runtime import cache, driver
 
-        background.submit(cache.triton_key)
-        background.submit(lambda: driver.active.utils)  # pyright: ignore[reportAttributeAccessIssue]
+    background = ThreadPoolExecutor()
+    jobs = [background.submit(job) for job in (cache.triton_key, lambda: driver.active.utils)]  # pyright: ignore
+    background.shutdown(wait=False)
+    return jobs
 
 
 @dataclass
@@ -187,9 +215,11 @@ class _Program:
     main: Callable[..., Any]
     recorder: Recorder | None = None
 
-    def run(self, arguments: tuple[torch.Tensor, ...]) -> tuple[Any, Replay | None]:
-        return (
-            (self.main(*arguments), None)
-            if self.recorder is None
-            else self.recorder.run(self.main, arguments)
-        )
+
+@dataclass
+class _Layout:
+    """What is known about the calls with some shapes, strides and integers."""
+
+    program: _Program
+    calls: int = 0
+    replay: Replay | None = None

@@ -1,14 +1,17 @@
 """The thin launch path, for a graph that is one kernel and nothing else.
 
-The first call with some layout of arguments runs the emitted host code, and its launch is recorded.
-Later calls with that layout only allocate, put in the new addresses and launch.
+The first calls with some layout of arguments run the emitted host code. If the layout comes again, its
+launch is recorded, and later calls only allocate, put in the new addresses and launch.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 import torch
@@ -19,8 +22,8 @@ from xdsl.ir import BlockArgument
 
 from ..dialects import blockwise, rock
 from ..dialects.constants import constant_array
+from .driver import DriverError, PackedLaunch, placeholder
 
-_MAX_LAYOUTS = 1024
 _SCRATCH_ALIGNMENT = 256
 _ONLY_DESCRIBE = (rock.ViewOp, blockwise.DescribeOp, blockwise.AlignOp)
 
@@ -30,7 +33,7 @@ class Wiring:
     """Where a launch's arguments come from, by their places in its Python argument list."""
 
     inputs: dict[int, int]
-    """The argument of the graph that each reads."""
+    """Which of the graph's tensor arguments each reads."""
     results: list[int]
     scratch: list[int]
 
@@ -45,12 +48,13 @@ class Wiring:
         ):
             return None
         launch, inputs, outputs, place = launches[0], {}, {}, 0
+        tensor_arguments = [x for x in function.body.block.args if isinstance(x.type, TensorType)]
         for operand in (*launch.inputs, *launch.outputs):
             source = operand
             while isinstance(source.owner, _ONLY_DESCRIBE):
                 source = source.owner.operands[0]
-            if isinstance(source, BlockArgument):
-                inputs[place] = source.index
+            if isinstance(source, BlockArgument) and source in tensor_arguments:
+                inputs[place] = tensor_arguments.index(source)
             elif operand in launch.outputs:
                 outputs[launch.filled[launch.outputs.index(operand)]] = place
             place += 2 if isinstance(operand.type, TensorType) else 1  # a tensor is followed by its strides
@@ -63,7 +67,6 @@ class Recorder:
 
     def __init__(self, kernel: Any, wiring: Wiring):
         self._kernel, self._wiring, self._local = kernel, wiring, threading.local()
-        self._replays: dict[object, Replay] = {}
 
     @staticmethod
     def install(function: func.FuncOp, namespace: dict[str, Any], name: str) -> Recorder | None:
@@ -74,114 +77,85 @@ class Recorder:
 
     def __getitem__(self, grid: tuple[int]) -> Callable[..., None]:
         def launch(*arguments: Any, **options: Any) -> None:
-            self._local.launch = self._kernel[grid](*arguments, **options), grid[0], arguments
+            binary = self._kernel[grid](*arguments, **options)
+            if (launches := vars(self._local).get("launches")) is not None:
+                launches.append((binary, grid[0], arguments))
 
         return launch
 
-    def run(self, main: Callable[..., Any], arguments: Sequence[torch.Tensor]) -> tuple[Any, Replay | None]:
-        """The results, and the replay that the next call should try first."""
-        layout = tuple((x.shape, x.stride()) for x in arguments)
-        replay = self._replays.get(layout)
-        if replay is not None and replay.fits(*arguments) and (results := replay(arguments)) is not None:
-            return results, replay
-        results = main(*arguments)
-        binary, programs, passed = vars(self._local).pop("launch")
-        # A replay would skip the check that no gradient is wanted.
-        if binary is None or any(x.requires_grad for x in arguments):
+    def record(self, call: Callable[[], Any], tensors: Sequence[torch.Tensor]) -> tuple[Any, Replay | None]:
+        """The results of a call of the emitted code on these tensors, and its replay if it can have one."""
+        self._local.launches = launches = []
+        try:
+            results = call()
+        finally:
+            del self._local.launches
+        try:
+            return results, _replay(self._wiring, tensors, *launches[0])
+        except DriverError:  # A driver before CUDA 12.4 does not tell a kernel's parameters.
             return results, None
-        replay = Replay(self._wiring, arguments, binary, programs, passed)
-        if not replay.is_usable:
-            return results, None
-        if len(self._replays) >= _MAX_LAYOUTS:
-            self._replays.clear()
-        self._replays[layout] = replay
-        return results, replay
 
 
-class _Address:
-    """All that a launch asks of a descriptor's tensor."""
-
-    def __init__(self, address: int, dtype: torch.dtype):
-        self.address, self.dtype = address, dtype
-
-    def data_ptr(self) -> int:
-        return self.address
+Replay = Callable[..., Any]
+"""Takes the graph's tensors. Gives None, with nothing launched, if they differ in more than addresses."""
 
 
-class Replay:
-    """Holds no tensor of the caller's."""
+def _replay(
+    wiring: Wiring, tensors: Sequence[torch.Tensor], binary: Any, programs: int, passed: Sequence[Any]
+) -> Replay:
+    """A function without loops, since Python takes as long as the launch itself. It holds no tensor."""
+    device, plain = tensors[0].device.index, [n for n in wiring.inputs if isinstance(passed[n], torch.Tensor)]
+    described = [place for place in wiring.inputs if place not in plain]
+    pointers = {place: placeholder(n) for n, place in enumerate((*wiring.results, *wiring.scratch, *plain))}
+    arguments = [pointers.get(place, x) for place, x in enumerate(passed)]
 
-    def __init__(
-        self,
-        wiring: Wiring,
-        graph_arguments: Sequence[torch.Tensor],
-        binary: Any,
-        programs: int,
-        arguments: Sequence[Any],
-    ):
-        sizes: Any = [list(x.shape) for x in graph_arguments]
-        strides: Any = [list(x.stride()) for x in graph_arguments]
-        self.fits = TensorGuards(
-            *graph_arguments, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
-        ).check
-        """Whether other tensors have the same types, device, shapes and strides."""
-        self._device = graph_arguments[0].device.index
-        self._stream = torch._C._cuda_getCurrentRawStream
-        self._run = binary.run
-        head = [programs, 1, 1, None, binary.function, binary.packed_metadata, None, None, None]
-        self._template, start = [*head, *arguments], len(head)
-        self._pointers: list[tuple[int, int, int, int]] = []
-        """The place, the graph's argument, the offset from its address, and the bits that must be 0."""
-        self._descriptors: list[tuple[int, Any]] = []
-        self.is_usable = True
-        for place, index in wiring.inputs.items():
-            passed, source = arguments[place], graph_arguments[index]
-            view = passed if isinstance(passed, torch.Tensor) else passed.base
-            # If the host code had to make an aligned copy, so must it the next time.
-            self.is_usable &= view.untyped_storage().data_ptr() == source.untyped_storage().data_ptr()
-            self._pointers.append(
-                (start + place, index, view.data_ptr() - source.data_ptr(), 15 * (view.data_ptr() % 16 == 0))
-            )
-            self._template[start + place] = None
-            if view is not passed:
-                self._descriptors.append((start + place, _moved(passed, 0)))
-        self._results = [
-            (start + n, (tuple(x.shape), x.stride(), x.dtype)) for n in wiring.results for x in [arguments[n]]
-        ]
-        self._scratch: list[tuple[int, int]] = []
-        self._scratch_size = 0
-        for place in wiring.scratch:
-            self._scratch.append((start + place, self._scratch_size))
-            self._scratch_size += -(-arguments[place].nbytes // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
-        for place in (*wiring.results, *wiring.scratch):
-            self._template[start + place] = None
+    def launch(stream: int) -> None:
+        binary.run(programs, 1, 1, stream, binary.function, binary.packed_metadata, *[None] * 3, *arguments)
 
-    def __call__(self, arguments: Sequence[torch.Tensor]) -> Any:
-        """None, with nothing launched, if an address is less aligned than the kernel assumes."""
-        if torch._C._cuda_getDevice() != self._device:
-            return None
-        launch = self._template.copy()
-        for place, index, offset, low_bits in self._pointers:
-            launch[place] = address = arguments[index].data_ptr() + offset
-            if address & low_bits:
-                return None
-        for place, descriptor in self._descriptors:
-            launch[place] = _moved(descriptor, launch[place])
-        results = []
-        for place, layout in self._results:
-            results.append(result := _empty_strided_cuda(*layout))
-            launch[place] = result.data_ptr()
-        if self._scratch_size:
-            scratch = _empty_strided_cuda((self._scratch_size,), (1,), torch.uint8)
-            base = scratch.data_ptr()
-            for place, offset in self._scratch:
-                launch[place] = base + offset
-        launch[3] = self._stream(self._device)
-        self._run(*launch)
-        return results[0] if len(results) == 1 else tuple(results)
+    packed = PackedLaunch(launch, device, len(pointers), binary.metadata.launch_pdl)
+    if len(packed.tensor_maps) != len(described):
+        raise DriverError("a descriptor is not among the parameters")
+    sizes: Any = [list(x.shape) for x in tensors]
+    strides: Any = [list(x.stride()) for x in tensors]
+    names = {
+        "fits": TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check,
+        **{"current_device": torch._C._cuda_getDevice, "stream": torch._C._cuda_getCurrentRawStream},
+        **{"wants_gradient": torch.is_grad_enabled, "empty": _empty_strided_cuda, "launch": packed.launch},
+        "binary": binary,  # Triton may unload a kernel that nothing holds
+    }
+    parameters, results = (
+        ", ".join(f"{x}{n}" for n in range(len(y))) for x, y in (("x", tensors), ("out", wiring.results))
+    )
+    refusals = [f"not fits({parameters})", f"current_device() != {device}"]
+    refusals += ["wants_gradient()"] * any(x.requires_grad for x in tensors)
+    lines, addresses = [f"if {' or '.join(refusals)}: return None"], []
+    for n, result in enumerate(map(passed.__getitem__, wiring.results)):
+        names |= {f"shape{n}": tuple(result.shape), f"strides{n}": result.stride(), f"dtype{n}": result.dtype}
+        lines.append(f"out{n} = empty(shape{n}, strides{n}, dtype{n})")
+        addresses.append(f"out{n}.data_ptr()")
+    if wiring.scratch:
+        ends = itertools.accumulate(-(-passed[n].nbytes // _SCRATCH_ALIGNMENT) for n in wiring.scratch)
+        *starts, size = 0, *(end * _SCRATCH_ALIGNMENT for end in ends)
+        names |= {"scratch_shape": (size,), "byte": torch.uint8} | {
+            f"start{n}": x for n, x in enumerate(starts)
+        }
+        lines.append("scratch = empty(scratch_shape, (1,), byte); base = scratch.data_ptr()")
+        addresses += [f"base + start{n}" for n in range(len(starts))]
+    aligned = ["0"]
+    for place in (*plain, *described):
+        view, source = passed[place] if place in plain else passed[place].base, tensors[wiring.inputs[place]]
+        if view.untyped_storage().data_ptr() != source.untyped_storage().data_ptr():
+            raise DriverError("the host code makes an aligned copy")
+        names[f"offset{place}"] = offset = view.data_ptr() - source.data_ptr()
+        lines.append(f"at{place} = x{wiring.inputs[place]}.data_ptr()" + f" + offset{place}" * (offset != 0))
+        addresses.append(f"at{place}")
+        aligned += [f"at{place}"] * (view.data_ptr() % 16 == 0)
+    launched = f"launch(stream({device}), {', '.join(addresses)})"
+    lines.append(f"if ({' | '.join(aligned)}) & 15 or not {launched}: return None")
+    exec(_compiled("\n ".join([f"def replay({parameters}):", *lines, f"return {results}"])), names)
+    return names["replay"]
 
 
-def _moved(descriptor: Any, address: int) -> Any:
-    moved = object.__new__(type(descriptor))
-    moved.__dict__.update(descriptor.__dict__, base=_Address(address, descriptor.base.dtype))
-    return moved
+@functools.cache
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<replay>", "exec")

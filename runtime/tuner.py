@@ -9,10 +9,9 @@ import torch
 
 from ..dialects.diagnostics import CompileError
 from ..dialects.rock_schedule import Schedule, ScheduleAttr
-from ..lowering.problem import Problem
-from ..lowering.rock_to_gridwise import fused_ops
-from ..lowering.schedules import candidates
+from ..lowering.schedules import candidates, choose_schedule
 from .compiled import CompiledGraph
+from .scheduler import Scheduler
 from .timing import device_time
 from .tuning import path_of, save_schedule
 
@@ -23,16 +22,18 @@ _GAIN = 0.99
 
 def tune(graph: CompiledGraph, arguments: Sequence[torch.Tensor], report: Callable[[str], None]) -> None:
     device = arguments[0].device
-    gpu, target = torch.cuda.get_device_name(device), graph.target(device)
-    problems = [Problem(op, tracer) for _, tracer, ops in fused_ops(graph.module) for op in ops]
-    distinct = {path_of(problem, gpu): problem for problem in problems}
+    scheduler = Scheduler(graph.module)
+    gpu, target = torch.cuda.get_device_name(device), scheduler.target(device)
+    classes = dict(zip(scheduler.problems, scheduler.size_classes(arguments), strict=True))
+    distinct = {path_of(problem, gpu): problem for problem in classes}
     # Calls take turns over copies of small inputs, which would else be timed in the cache.
     copies = min(4 * target.cache // max(sum(x.nbytes for x in arguments), 1), 19)
     sets = [arguments, *([x.clone() for x in arguments] for _ in range(copies))]
 
     for number, (path, problem) in enumerate(distinct.items(), 1):
-        trials = candidates(problem, target, wide=True)
-        trials = list(dict.fromkeys([candidates(problem, target)[0], *trials]))[:MAX_TRIALS]
+        sizes = classes[problem]
+        trials = candidates(problem, target, sizes, wide=True)
+        trials = list(dict.fromkeys([choose_schedule(problem, target, sizes), *trials]))[:MAX_TRIALS]
         times: dict[Schedule, float] = {}
         for count, schedule in enumerate(trials, 1):
             trial = CompiledGraph(
@@ -47,4 +48,5 @@ def tune(graph: CompiledGraph, arguments: Sequence[torch.Tensor], report: Callab
             progress = f"op {number}/{len(distinct)}, trial {count}/{len(trials)}"
             report(f"{progress}: {ScheduleAttr(schedule)}: {outcome}")
         best = min(times, key=lambda schedule: times[schedule] * (_GAIN if schedule == trials[0] else 1))
-        report(f"op {number}: kept {ScheduleAttr(best)} in {save_schedule(problem, gpu, best, times[best])}")
+        saved = save_schedule(problem, gpu, best, times[best], sizes)
+        report(f"op {number}: kept {ScheduleAttr(best)} in {saved}")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from xdsl.utils.exceptions import VerifyException
 
+from ..analysis.algebra import evaluate
 from ..analysis.expr import TRUE, walk
 from ..dialects.diagnostics import CompileError
 from ..dialects.rock_schedule import Schedule, ScheduleAttr
@@ -16,6 +17,7 @@ from ..dialects.types import element_of, shape_of
 from ..lowering.costs import shared_memory
 from ..lowering.problem import Problem
 from ..lowering.schedules import can_serve
+from ..lowering.size_classes import NO_SIZES, Sizes
 from ..lowering.targets import Target
 from .cache import cache_folder, store
 
@@ -26,14 +28,15 @@ def tuning_folder() -> Path:
     return cache_folder() / "tuning"
 
 
-def signature(problem: Problem, gpu: str) -> dict[str, object]:
+def signature(problem: Problem, gpu: str, sizes: Sizes) -> dict[str, object]:
     """What a schedule's speed depends on. Files are named after it, so it is part of their format."""
     masks = problem.masks
-    sizes = problem.groups, problem.queries, problem.length
+    extents = problem.groups, problem.queries, problem.length
     return {
+        **({"size_class": [evaluate(x, sizes) for x in extents]} if sizes else {}),
         "gpu": gpu,
         "sizes": [
-            *(x.data if x.is_const else None for x in sizes),
+            *(x.data if x.is_const else None for x in extents),
             problem.members,
             problem.head_size,
             problem.value_size,
@@ -55,26 +58,28 @@ def signature(problem: Problem, gpu: str) -> dict[str, object]:
     }
 
 
-def path_of(problem: Problem, gpu: str) -> Path:
-    digest = hashlib.sha256(json.dumps(signature(problem, gpu), sort_keys=True).encode()).hexdigest()
+def path_of(problem: Problem, gpu: str, sizes: Sizes = NO_SIZES) -> Path:
+    digest = hashlib.sha256(json.dumps(signature(problem, gpu, sizes), sort_keys=True).encode()).hexdigest()
     return tuning_folder() / f"{digest[:32]}.json"
 
 
-def save_schedule(problem: Problem, gpu: str, schedule: Schedule, microseconds: float) -> Path:
+def save_schedule(
+    problem: Problem, gpu: str, schedule: Schedule, microseconds: float, sizes: Sizes = NO_SIZES
+) -> Path:
     record = {
         "format": FORMAT,
-        "problem": signature(problem, gpu),
+        "problem": signature(problem, gpu, sizes),
         "schedule": asdict(schedule),
         "microseconds": round(microseconds, 2),
     }
-    store(path := path_of(problem, gpu), (json.dumps(record, indent=1) + "\n").encode())
+    store(path := path_of(problem, gpu, sizes), (json.dumps(record, indent=1) + "\n").encode())
     return path
 
 
-def stored_schedule(problem: Problem, gpu: str, target: Target) -> Schedule | None:
-    """Only a schedule that is known to fit the problem is used."""
-    path = path_of(problem, gpu)
-    if not path.is_file():
+def stored_schedule(problem: Problem, gpu: str, target: Target, sizes: Sizes = NO_SIZES) -> Schedule | None:
+    """Only a schedule that fits the problem is used. A file with no size class serves all sizes."""
+    path = next((x for x in (path_of(problem, gpu, sizes), path_of(problem, gpu)) if x.is_file()), None)
+    if path is None:
         return None
     try:
         record = json.loads(path.read_text("utf-8-sig"))

@@ -1,5 +1,7 @@
 """Fixtures that every test folder may use."""
 
+import functools
+
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -25,3 +27,27 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ATTNC_CACHE_DIR", str(tmp_path_factory.mktemp("attnc-cache")))
         yield
+
+
+@pytest.fixture(params=["torch", "interpreter", "cuda"])
+def place(request, monkeypatch):
+    """The device for each way that `attnc.attention` can run. The interpreter stands in for a missing GPU."""
+    import torch
+    from attnc.frontends import attention_op
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("PyTorch finds no GPU")
+    if request.param == "interpreter":
+        monkeypatch.setattr(attention_op, "_graphs", {})
+        monkeypatch.setattr(attention_op, "_graph", _interpreted_graph)
+    return "cuda" if request.param == "cuda" else "cpu"
+
+
+@functools.cache
+def _interpreted_graph(signature):
+    from attnc.dialects.parser import parse
+    from attnc.dialects.printer import to_text
+    from attnc.frontends.attention_graph import attention_module
+    from attnc.runtime.compiled import CompiledGraph
+
+    return CompiledGraph(parse(to_text(attention_module(signature))))

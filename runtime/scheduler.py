@@ -1,0 +1,101 @@
+"""Chooses the target of a device, and the schedules of a module's ops for the sizes of a call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from xdsl.dialects.builtin import ModuleOp
+
+from ..analysis.expr import Expr
+from ..dialects.diagnostics import CompileError, where
+from ..dialects.functions import entry_function
+from ..dialects.rock_schedule import Schedule
+from ..lowering.problem import Problem
+from ..lowering.rock_to_gridwise import fused_ops
+from ..lowering.schedules import choose_schedule
+from ..lowering.size_classes import Sizes, size_class, typical_sizes
+from ..lowering.targets import TARGETS, Target
+from .tuning import stored_schedule, tuning_folder
+
+Schedules = tuple[Schedule, ...]
+"""For the ops that have none yet, in their order."""
+Overrule = Callable[[Problem], Schedule | None]
+
+
+class ArgumentError(CompileError, ValueError):
+    """The tensors of a call do not fit the graph."""
+
+
+class Scheduler:
+    def __init__(self, module: ModuleOp, overrule: Overrule | None = None):
+        self._module, self._function, self._overrule = module, entry_function(module), overrule
+        self._chosen: dict[Hashable, Schedules] = {}
+        self._shared_fraction = 1.0
+
+    @functools.cached_property
+    def problems(self) -> list[Problem]:
+        found = fused_ops(self._module)
+        return [
+            Problem(op, tracer) for _, tracer, ops in found for op in ops if "schedule" not in op.properties
+        ]
+
+    @functools.cached_property
+    def _symbols(self) -> list[Expr]:
+        """The run-time extents that matter to a schedule, and that the arguments tell."""
+        symbols = dict.fromkeys(symbol for problem in self.problems for symbol in typical_sizes(problem))
+        return [x for x in symbols if x.data[0].owner is self._function.body.block]
+
+    def size_classes(self, arguments: Sequence[Any]) -> list[Sizes]:
+        actual = {}
+        for symbol in self._symbols if arguments else ():
+            value, axis = symbol.data
+            if axis is None or axis < arguments[value.index].ndim:  # the emitted code refuses a wrong rank
+                size = arguments[value.index] if axis is None else arguments[value.index].shape[axis]
+                actual[symbol] = max(size, 1)
+        return [size_class(problem, actual) for problem in self.problems]
+
+    def choose(self, device: torch.device, arguments: Sequence[Any] = ()) -> Schedules:
+        classes = self.size_classes(arguments)
+        key = device, *(tuple(sizes.values()) for sizes in classes)
+        if key not in self._chosen:
+            self._chosen[key] = tuple(map(functools.partial(self._schedule, device), self.problems, classes))
+        return self._chosen[key]
+
+    def _schedule(self, device: torch.device, problem: Problem, sizes: Sizes) -> Schedule:
+        target, preferred = self.target(device), None
+        if self._overrule is not None:
+            preferred = self._overrule(problem)
+        elif device.type == "cuda" and tuning_folder().is_dir():
+            preferred = stored_schedule(problem, torch.cuda.get_device_name(device), target, sizes)
+        return preferred or choose_schedule(problem, target, sizes)
+
+    def use_less_shared_memory(self) -> bool:
+        """What Triton allocates differs between its releases, so an estimate can fall short."""
+        if self._overrule is not None or self._shared_fraction < 0.3:
+            return False
+        self._shared_fraction *= 0.75
+        self._chosen.clear()
+        return True
+
+    def target(self, device: torch.device) -> Target:
+        if device.type == "cpu":
+            return TARGETS["cpu"]
+        place = where(self._function)
+        if device.type != "cuda" or torch.version.hip:
+            raise ArgumentError.at(place, f"kernels run on NVIDIA GPUs and on the CPU, not on {device}")
+        gpu = torch.cuda.get_device_properties(device)
+        # An architecture that we have no entry for gets the newest one that asks no more of it.
+        fitting = [
+            target
+            for target in TARGETS.values()
+            if 0 < target.capability <= gpu.major * 10 + gpu.minor
+            and target.shared_memory <= gpu.shared_memory_per_block_optin
+        ]
+        if not fitting:
+            raise ArgumentError.at(place, f"{gpu.name} is too old: kernels need compute capability 8.0")
+        shared = int(fitting[-1].shared_memory * self._shared_fraction)
+        return replace(fitting[-1], multiprocessors=gpu.multi_processor_count, shared_memory=shared)
