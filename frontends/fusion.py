@@ -67,7 +67,10 @@ def fuse_around(
 
 def _host_ops(problem: Problem) -> list[Operation]:
     """The ops whose results the kernel loads, and those that go on from what it stores."""
-    parts = [x for x in (problem.exact.function, problem.visible, problem.sink) if x is not None]
+    parts = [
+        x for x in (problem.exact.function, problem.visible, problem.sink, *problem.scales) if x is not None
+    ]
+    parts += [*problem.k.index, *problem.v.index]
     loads = problem.q, problem.k, problem.v, *map(access_of, loads_in(*parts))
     ops = [*(x.value.owner for x in loads), *(use.operation for use in problem.out.value.uses)]
     return [op for op in ops if isinstance(op, Operation) and not isinstance(op, ReturnOp)]
