@@ -96,6 +96,16 @@ class Case:
         recent = j >= position - self.window
         return past & (recent | (j < GLOBAL_KEYS) if self.pattern == "global" else recent)
 
+    def mask_mod(self, extras: Extras) -> Callable[..., Any]:
+        """As FlexAttention takes it."""
+        vectors = {name: x.flatten() for name, x in extras.items() if name not in ("slopes", "bias")}
+
+        def mask_mod(b: Any, h: Any, i: Any, j: Any) -> Any:
+            index = {"last": b, "prefix": b, "query_document": i, "key_document": j}
+            return self.visible(i, j, {name: x[index[name]] for name, x in vectors.items()})
+
+        return mask_mod
+
     def mask(self, extras: Extras, rows: torch.Tensor) -> torch.Tensor:
         """[batch or 1, 1, rows, keys]"""
         keys = torch.arange(self.keys, device=rows.device).view(1, 1, 1, -1)

@@ -27,6 +27,7 @@ from .graphs import graph_of
 from .inputs import Inputs
 from .peers import PEERS, Calls
 from .report import OURS
+from .ways import WAYS
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Roster:
             if path.stem == name:
                 sys.path.insert(0, str(path.resolve().parent))
                 return importlib.import_module(name).entrant
-        return self._attnc if name == OURS else PEERS[name]
+        return self._attnc if name == OURS else (PEERS | WAYS)[name]
 
     def _attnc(self, case: Case, inputs: Inputs) -> Calls:
         compiled = attnc.compile(graph_of(case, inputs.extras, self.graphs))

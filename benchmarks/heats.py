@@ -13,6 +13,7 @@ from .cases import Case
 from .entrants import Roster
 from .inputs import LARGEST_ERROR, Checker, Inputs, draw
 from .timers import DeviceTimer, Timer, ceilings, host_timer, in_turns
+from .ways import FLOAT8
 
 _PASSES_OVER_L2 = 4
 _MOST_SETS = 512
@@ -68,7 +69,10 @@ def _checked_timer(
     roster: Roster, name: str, case: Case, inputs: Inputs, checker: Checker, on_host: bool
 ) -> Timer:
     def check(out: torch.Tensor) -> None:
-        if not (error := checker.error(out)) <= LARGEST_ERROR[out.dtype]:
+        if (
+            not (error := checker.error(out))
+            <= LARGEST_ERROR[torch.float8_e4m3fn if name == FLOAT8 else out.dtype]
+        ):
             raise ValueError(f"the result is wrong, with a relative error of {error:.2g}")
 
     calls = roster[name](case, inputs)

@@ -9,7 +9,7 @@ import torch
 
 from .cases import Case, Extras, at_rows, permutation
 
-LARGEST_ERROR = {torch.bfloat16: 2e-2, torch.float16: 3e-3, torch.float32: 1e-3}
+LARGEST_ERROR = {torch.float8_e4m3fn: 6e-2, torch.bfloat16: 2e-2, torch.float16: 3e-3, torch.float32: 1e-3}
 _BYTES_PER_TENSOR = 2**32
 _SAMPLED_ROWS = 48
 

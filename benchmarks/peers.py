@@ -17,17 +17,17 @@ from .inputs import Inputs
 Calls = list[Callable[[], Tensor]]
 
 
-def _require(condition: object, reason: str) -> None:
+def require(condition: object, reason: str) -> None:
     if not condition:
         raise NotImplementedError(reason)
 
 
 def _require_common_problem(case: Case, bias: bool = False) -> None:
     """What the hand-written libraries have in common."""
-    _require(case.pattern in ("dense", "causal", "cache") and not case.alibi, "no such mask or score")
-    _require(bias or not case.bias, "no bias")
-    _require(case.dtype != torch.float32, "no f32")
-    _require(case.depth <= 256, "head sizes up to 256")
+    require(case.pattern in ("dense", "causal", "cache") and not case.alibi, "no such mask or score")
+    require(bias or not case.bias, "no bias")
+    require(case.dtype != torch.float32, "no f32")
+    require(case.depth <= 256, "head sizes up to 256")
 
 
 def _heads_first(inputs: Inputs) -> list[list[Tensor]]:
@@ -36,7 +36,7 @@ def _heads_first(inputs: Inputs) -> list[list[Tensor]]:
 
 def sdpa(case: Case, inputs: Inputs) -> Calls:
     """PyTorch's SDPA. Where it needs a mask it also gets repeated K/V heads, as in most models' code."""
-    _require(not case.soft_cap and not case.alibi, "no soft cap or ALiBi")
+    require(not case.soft_cap and not case.alibi, "no soft cap or ALiBi")
     attend = torch.nn.functional.scaled_dot_product_attention
     causal = case.pattern == "causal" and case.window is None
     mask = inputs.extras.get("bias")
@@ -58,24 +58,21 @@ def flex(case: Case, inputs: Inputs) -> Calls:
     """FlexAttention. Making its block mask is not counted."""
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-    _require(case.pattern != "tensor", "a mask that is data would need a new block mask at every call")
-    _require(not case.bias, "the bias is not wired up")
-    vectors = {name: x.flatten() for name, x in inputs.extras.items()}
-
-    def mask_mod(b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
-        index = {"last": b, "prefix": b, "slopes": h, "query_document": i, "key_document": j}
-        return case.visible(i, j, {name: x[index[name]] for name, x in vectors.items() if name != "slopes"})
+    require(case.pattern != "tensor", "a mask that is data would need a new block mask at every call")
+    require(not case.bias, "the bias is not wired up")
 
     def capped(score: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
         return torch.tanh(score / cap) * cap
 
     def sloped(score: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
-        return score + vectors["slopes"][h] * (j - i)
+        return score + slopes[h] * (j - i)
 
-    cap, blocks = case.soft_cap or 0.0, None
+    cap, blocks, slopes = case.soft_cap or 0.0, None, inputs.extras.get("slopes", torch.empty(0)).flatten()
     if case.pattern != "dense":
         batch = case.batch if case.pattern in ("cache", "prefix-lm") else None
-        blocks = create_block_mask(mask_mod, batch, None, case.queries, case.keys, inputs.sets[0][0].device)
+        blocks = create_block_mask(
+            case.mask_mod(inputs.extras), batch, None, case.queries, case.keys, inputs.sets[0][0].device
+        )
     score_mod = capped if cap else sloped if case.alibi else None
     torch.compiler.reset()  # Or the earlier cases would use up the limit on recompiling, and slow the guards.
     compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
@@ -98,7 +95,7 @@ def fa3(case: Case, inputs: Inputs) -> Calls:
         if case.window:  # Padding on the left hides the same keys.
             options["cache_leftpad"] = (last - case.window).clamp(min=0)
     else:
-        _require(case.window is None, "this build has no sliding window")
+        require(case.window is None, "this build has no sliding window")
         function = library.flash_attn_func
         options |= {"causal": case.pattern == "causal", "num_splits": 0 if case.queries < 64 else 1}
     return [partial(function, *tensors, **options) for tensors in inputs.converted(torch.bfloat16)]
@@ -109,8 +106,8 @@ def cudnn(case: Case, inputs: Inputs) -> Calls:
     import cudnn as library
 
     _require_common_problem(case, bias=True)
-    _require(not case.soft_cap, "the soft cap is not wired up")
-    _require(not case.transposed, "the head dimension must be contiguous")
+    require(not case.soft_cap, "the soft cap is not wired up")
+    require(not case.transposed, "the head dimension must be contiguous")
     types, handle, sets = library.data_type, library.create_handle(), _heads_first(inputs)
     graph = library.pygraph(
         handle=handle,
@@ -162,7 +159,7 @@ def _workspace() -> Tensor:
 
 def _paged(case: Case, inputs: Inputs, page: int) -> list[tuple[Tensor, tuple[Tensor, ...]]]:
     """For each set, the one query of each sequence, and the cache cut into pages."""
-    _require(case.layout == "bshd" and case.keys % page == 0, "the cache cannot be viewed as pages")
+    require(case.layout == "bshd" and case.keys % page == 0, "the cache cannot be viewed as pages")
     shape = -1, page, case.kv_heads, case.depth
     return [(q[:, 0], (k.view(shape), v.view(shape))) for q, k, v in inputs.sets]
 
@@ -171,7 +168,7 @@ def flashinfer(case: Case, inputs: Inputs) -> Calls:
     import flashinfer as library
 
     _require_common_problem(case)
-    _require(case.depth in (64, 128, 256), "head sizes 64, 128 and 256")
+    require(case.depth in (64, 128, 256), "head sizes 64, 128 and 256")
     sizes = case.heads, case.kv_heads, case.depth
     options = {
         "q_data_type": case.dtype,
@@ -180,7 +177,7 @@ def flashinfer(case: Case, inputs: Inputs) -> Calls:
         "logits_soft_cap": case.soft_cap,
     }
     if case.pattern != "cache":
-        _require(case.layout == "bshd", "sequences must lie end to end")
+        require(case.layout == "bshd", "sequences must lie end to end")
         prefill = library.BatchPrefillWithRaggedKVCacheWrapper(_workspace(), "NHD", backend="fa3")
         steps = torch.arange(case.batch + 1, dtype=torch.int32)
         prefill.plan(
@@ -208,7 +205,7 @@ def xqa(case: Case, inputs: Inputs) -> Calls:
     from flashinfer.decode import xqa_batch_decode_with_kv_cache
 
     _require_common_problem(case)
-    _require(case.pattern == "cache" and not case.soft_cap, "only decode without a soft cap")
+    require(case.pattern == "cache" and not case.soft_cap, "only decode without a soft cap")
     page = 64
     table = torch.arange(case.batch * (case.keys // page), dtype=torch.int32, device="cuda")
     decode = partial(

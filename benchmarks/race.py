@@ -24,8 +24,9 @@ from .graphs import graph_of
 from .peers import PEERS
 from .report import OURS, markdown
 from .suites import suites
+from .ways import WAYS
 
-_COMPILE_LONGEST_FIRST = ("flashinfer", "xqa", "flex", OURS, "cudnn")
+_COMPILE_LONGEST_FIRST = ("flashinfer", "xqa", "flex", "backend", OURS, "cudnn")
 _PRECOMPILED = ("sdpa", "fa3")
 _MEMORY_PER_WORKER = 4 * 2**30
 
@@ -40,6 +41,7 @@ def _parse_flags() -> argparse.Namespace:
     add("--only", nargs="+", default=[""], metavar="TEXT", help="the cases whose name has one of these")
     add("--peers", nargs="*", choices=PEERS, help="default: those that suit the suite")
     add("--without", nargs="+", default=[], choices=PEERS, help="leave these peers out")
+    add("--ways", nargs="+", default=[], choices=WAYS, help="other ways to call attnc that also take part")
     add("--entrant", action="append", default=[], type=Path, metavar="FILE.py", help="see entrants.py")
     add(
         "--graphs",
@@ -69,7 +71,7 @@ def _heats(flags: argparse.Namespace) -> list[Heat]:
             for peer in (suite.peers if flags.peers is None else flags.peers)
             if peer not in flags.without
         ]
-        entrants = [OURS, *peers, *(path.stem for path in flags.entrant)]
+        entrants = [OURS, *flags.ways, *peers, *(path.stem for path in flags.entrant)]
         planned += [(name, case, entrants) for case in suite.cases if any(x in case.name for x in flags.only)]
     return planned
 

@@ -33,7 +33,8 @@ def test_the_check_passes_right_results_and_no_others(variant, monkeypatch):
     case = replace(SMALL, **VARIANTS[variant])
     inputs = draw(case, case.extras("cpu"), 2, "cpu")
     checker = Checker(case, inputs)
-    for name in ["attnc"] if case.soft_cap or case.alibi else ["attnc", "sdpa"]:
+    names = ["attnc", "attention"] + ["sdpa"] * (not case.soft_cap and not case.alibi)
+    for name in names + ["backend", "pages-of-1"] * (variant == "cache"):
         first, second = Roster()[name](case, inputs)
         assert checker.error(first()) < LARGEST_ERROR[case.dtype] < checker.error(second())
 
