@@ -99,13 +99,15 @@ class BandKernel(Kernel):
             "band_end",
             minimum(tiles.last, origin + rows.last // problem.members - first_query + band.width + 1),
         )
-        q, scores, values = self.load_queries(rows), [], []
+        q, loaded, values, scores = self.load_queries(rows), [], [], []
         for offset, size in pieces(band.span):
             axis, start = Axis(KEYS, size), b.let("tile_start", origin + offset)
             keys = tiles.keys(start, axis)
             live = (keys >= tiles.first) & (keys < end)
-            raw = b.let("qk", self.dot(q, self.load_keys(K, rows, start, keys, live), K))
+            loaded.append((axis, start, keys, self.load_keys(K, rows, start, keys, live)))
             values.append(self.load_keys(V, rows, start, keys, live))
+        for (offset, size), (axis, start, keys, k) in zip(pieces(band.span), loaded, strict=True):
+            raw = b.let("qk", self.dot(q, k, K))
             masked = tiles.masked(raw, start, keys, tiles.on_edge(start, axis))
             # Only the columns at the band's two slanted ends are tested at run time.
             by_register, by_thread = split_columns(b, axis)

@@ -181,12 +181,16 @@ class Kernel:
         )
 
     def load_keys(self, which: int, rows: Rows, start: Expr, keys: Expr, live: Expr) -> Expr:
-        """A tile of K or V, with zeros for the padding of the head and for keys that are not `live`."""
+        """A tile of K or V, with zeros for the padding of the head and for keys that are not `live`.
+
+        Load all tiles of a step before its first product, if that is a warpgroup's. Otherwise two may
+        share an address in shared memory, and if their widths differ, ptxas 12.8 garbles one's descriptor.
+        """
         problem, tile = self.problem, self._load_stored(which, rows, start, keys, live)
-        if (scale := self._tile_scale(which)) is None:
-            return tile
-        scale = rows.at(scale, {problem.key: keys} | self.head_lanes(which)[2])
-        return narrow(tile, f32) * select(live, scale, 0)
+        if (scale := self._tile_scale(which)) is not None:
+            scale = rows.at(scale, {problem.key: keys} | self.head_lanes(which)[2])
+            tile = narrow(tile, f32) * select(live, scale, 0)
+        return self.b.relayout(tile, self._product_type(which), axes_of(tile))
 
     def _load_stored(self, which: int, rows: Rows, start: Expr, keys: Expr, live: Expr) -> Expr:
         problem, name, head = self.problem, f"{'kv'[which]}_tile", (self.depth, self.channels)[which]

@@ -39,4 +39,8 @@ def size_class(problem: Problem, actual: Sizes) -> Sizes:
             return next((n for n in (64 // problem.members, 128) if size <= n), SMALL)
         return SMALL if problem.length.uses(symbol) else 2 if size <= 4 else 16
 
-    return {symbol: coarse(symbol, actual[symbol]) for symbol in sizes}
+    sizes = {symbol: coarse(symbol, actual[symbol]) for symbol in sizes}
+    for symbol in filter(problem.length.uses, sizes):  # it may count pages, not keys
+        while sizes[symbol] > actual[symbol] and (evaluate(problem.length, sizes) or 0) > SMALL:
+            sizes[symbol] = max(sizes[symbol] // 2, actual[symbol])
+    return sizes

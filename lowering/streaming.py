@@ -8,6 +8,7 @@ from ..analysis.algebra import equal, minimum, select
 from ..analysis.expr import FALSE, TRUE, ZERO, Expr, const
 from ..analysis.layout import delinearize
 from ..analysis.tracer import access_of
+from ..dialects.hopper import WARPGROUP_ROWS
 from ..dialects.rock_schedule import Schedule
 from .append import write_new_keys
 from .kernel import K, Kernel, V
@@ -127,10 +128,12 @@ class StreamingKernel(Kernel):
         # V must not even be read outside the live keys: a weight of 0 does not cancel a NaN.
         live = (keys < tiles.last) & (keys >= tiles.first if self._loads_along_keys else TRUE)
         k = self.load_keys(K, tiles.rows, start, keys, live)
-        if self.problem.is_paged and self.schedule.rows < 64:
+        v = self.load_keys(V, tiles.rows, start, keys, live) if self.schedule.rows >= WARPGROUP_ROWS else None
+        if self.problem.is_paged and v is None:
             q = self.used_only_if(start < tiles.last, q)
         weights, acc = tiles.masked(b.let("qk", self.dot(q, k, K)), start, keys, on_edge), state["acc"]
         if self.problem.op.has_softmax:
             (weights,), fade, state = softmax_step(b, state, [weights], tiles.exponent)
             acc *= fade
-        return state | {"acc": self.dot(weights, self.load_keys(V, tiles.rows, start, keys, live), V, acc)}
+        v = self.load_keys(V, tiles.rows, start, keys, live) if v is None else v
+        return state | {"acc": self.dot(weights, v, V, acc)}

@@ -10,7 +10,13 @@ def padded(size: int, least: int = 16) -> int:
 
 
 def padded_head_sizes(problem: Problem) -> tuple[int, int]:
-    return padded(problem.head_size, 32 if bytes_of(problem.k.value) == 1 else 16), padded(problem.value_size)
+    """Tiles that are converted on their way to shared memory may share an address there.
+
+    So they get rows of 128 bytes, which lie alike for K and V. `Kernel.load_keys` says why that matters.
+    """
+    stored = {bytes_of(x) for x in (problem.k.value, problem.v.value)}
+    least = 64 if 1 in stored else 16
+    return padded(problem.head_size, max(least, 8 * max(stored))), padded(problem.value_size, least)
 
 
 def pieces(size: int) -> list[tuple[int, int]]:

@@ -193,7 +193,14 @@ def has_fixed_strides(buffer: SSAValue) -> bool:
     return DYNAMIC_INDEX not in shape_of(buffer) or blockwise.is_pool(buffer)
 
 
+def has_hidden_strides(buffer: SSAValue) -> bool:
+    """Stores along a `?` are not worth a kernel for each way that 16 divides it."""
+    is_written = any(isinstance(use.operation, blockwise.StoreOp) for use in buffer.uses)
+    return is_written and shape_of(buffer)[-1:] == (DYNAMIC_INDEX,)
+
+
 def pointer(buffer: SSAValue, name: str, strides: str, index: Sequence[Text], tile: SSAValue) -> str:
+    strides = f"revealed({strides})" if has_hidden_strides(buffer) else strides
     kind = "pool_" if blockwise.is_pool(buffer) else "" if has_fixed_strides(buffer) else "strided_"
     code = f"{kind}address({name}, {strides}, {tuple_text(x.code for x in index)})" if index else name
     return full(Text(code, axes=frozenset[int]().union(*(x.axes for x in index))), tile).code

@@ -25,6 +25,16 @@ def strided_address(buffer, strides, index):
     return buffer
 
 
+def hidden(strides):
+    """Triton compiles anew for each member of a tuple that is 1 or a multiple of 16."""
+    return tuple(2 * n + 1 for n in strides)
+
+
+@triton.jit
+def revealed(strides):
+    return [n >> 1 for n in strides]
+
+
 @triton.constexpr_function
 def common_stride(strides):
     return math.gcd(*strides[:-1]) or 1

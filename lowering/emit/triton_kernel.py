@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerType, MemRefType
+from xdsl.dialects.builtin import IntegerType, MemRefType
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import Pure
 
@@ -45,10 +45,6 @@ class KernelPrinter:
                 self.strides[argument] = self.names.fresh(f"{parameter}_strides")
                 constant = ": tl.constexpr" * has_fixed_strides(argument)
                 parameter += f", {self.strides[argument]}{constant}"
-                # Stores along a `?` are not worth a kernel for each way that 16 divides it.
-                stored = all(isinstance(use.operation, blockwise.StoreOp) for use in argument.uses)
-                if stored and shape_of(argument)[-1:] == (DYNAMIC_INDEX,):
-                    extents.append(self.strides[argument])
             elif isinstance(argument.type, IntegerType):
                 extents.append(parameter)
                 parameter += f": {triton_type(argument.type)}"
