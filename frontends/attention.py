@@ -41,7 +41,7 @@ def attention(
     v_new: Tensor | None = None,
     rotary_cos: Tensor | None = None,
     rotary_sin: Tensor | None = None,
-    rotary_interleaved: bool = False,
+    rotary_interleaved: bool = True,
 ) -> Any:
     """softmax(q k^T * scale) v in one kernel. Tensors are [batch, position, head, dim], with any strides.
 
@@ -65,7 +65,7 @@ def attention(
         cu_seqlens_q, cu_seqlens_k: [batch + 1]. Where the sequences start in a tensor of [token, head, dim].
         k_scale, v_scale: What an 8-bit cache is multiplied by: one number, one per head, or one per slot.
         k_new, v_new: One for each query. They are written to k and v after the first `cache_seqlens` keys.
-        rotary_cos, rotary_sin: [position, pairs]. They rotate q and k_new, by halves or interleaved.
+        rotary_cos, rotary_sin: [position, pairs]. They rotate q and k_new: neighbours, or else the halves.
     """
     if qkv_layout is None and cu_seqlens_q is not None:
         qkv_layout = "thd_bshd" if cu_seqlens_k is None else "thd"
