@@ -26,7 +26,7 @@ _MATRIX_OPERATIONS = 6.0e6
 """Per microsecond and multiprocessor, on 16-bit operands."""
 _SCORES = 17_800
 """How many scores a multiprocessor turns into weights per microsecond."""
-_PAGED, _WIDENED = 45e3, 30e3
+_PAGED, _WIDENED = 50e3, 30e3
 """How many elements of K and V it finds in pages, or widens from 8 bits."""
 _PROGRAM_BYTES = 48e3
 """What one multiprocessor can read per microsecond."""

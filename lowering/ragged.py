@@ -2,22 +2,26 @@
 
 Sequence b's tiles are numbered from (rows before it + b * (rows of a tile - 1)) // rows of a tile. That
 leaves room for each sequence's last, part-filled tile, and needs no running sum. A number may stay unused.
+
+Where keys are not split, one tile of each sequence goes ahead of all these, the longest first. A decode
+request has only that tile, and started late it would be left to run alone.
 """
 
 from __future__ import annotations
 
 import math
 
-from ..analysis.algebra import ceildiv, maximum, minimum, select, substitute
+from ..analysis.algebra import ceildiv, equal, maximum, minimum, select, substitute
 from ..analysis.expr import MINUS_INFINITY, ZERO, Expr
 from ..analysis.serving import Ragged
 from .kernel import Kernel
 from .problem import narrowed
 from .rows import Rows
 from .softmax import zeros
-from .tiles import SPLITS, Axis, State
+from .tiles import ROWS, SPLITS, Axis, State
 
 _SEARCH_WIDTH = 128
+_SORTED_AT_ONCE = 64
 
 
 class RaggedTiles:
@@ -25,7 +29,8 @@ class RaggedTiles:
         self.kernel, self.b, self.problem, self.ragged = kernel, kernel.b, kernel.problem, ragged
         self.size = kernel.schedule.rows
         self.per_head = maximum(self._first_tile(ragged.sequences, self.problem.rows), 1)
-        self.count = narrowed(self.per_head * ragged.kv_heads)
+        self.ahead = ragged.sequences if kernel.schedule.splits == 1 else ZERO
+        self.count = narrowed((self.ahead + self.per_head) * ragged.kv_heads)
 
     def _first_tile(self, sequence: Expr, rows_before: Expr) -> Expr:
         padding = self.size - math.gcd(self.size, self.problem.members)
@@ -36,8 +41,41 @@ class RaggedTiles:
 
     def rows_of(self, number: Expr) -> tuple[Rows, Expr]:
         """The rows of a tile, and whether there are any."""
+        b, heads = self.b, self.ragged.kv_heads
+        tile = b.let("tile_of_all", number // heads)
+        like = dict.fromkeys(("sequence", "turn"), b.let("any", tile - self.per_head))
+        found = b.branch(
+            tile < self.ahead, lambda: self._longest(tile), lambda: self._search(tile - self.ahead), like
+        )
+        sequence, turn = b.let("sequence", found["sequence"], 0, self.ragged.sequences.hi - 1), found["turn"]
+        group = b.let("group", sequence * heads + number % heads)
+        count = ceildiv(substitute(self.problem.own_rows, {self.problem.group: group}), self.size)
+        # Under a causal mask the last rows have the most keys, so they start first.
+        own = b.let("tile", maximum(count - 1 - maximum(turn, 0), 0))
+        has_rows = b.let("has_rows", (turn >= 0) & (turn < count))
+        return Rows(b, self.problem, group, own * self.size, self.size), has_rows
+
+    def _longest(self, rank: Expr) -> State:
+        """The sequence that has this place, by its number of keys, among its neighbours."""
+        b, problem, sequences = self.b, self.problem, self.ragged.sequences
+        first = b.let("first_sorted", rank // _SORTED_AT_ONCE * _SORTED_AT_ONCE)
+
+        def sizes(axis: Axis) -> tuple[Expr, Expr]:
+            sequence = first + b.lanes(axis)
+            at = {problem.group: minimum(sequence, sequences - 1) * self.ragged.kv_heads}
+            last = maximum(substitute(problem.own_rows, at) // problem.members - 1, 0)
+            keys = problem.likely.keys.end - problem.likely.keys.start
+            keys = substitute(keys, at | {problem.member: ZERO, problem.query: last})
+            return sequence, b.let("key_counts", select(sequence < sequences, maximum(keys, 0), -1))
+
+        these, others = Axis(SPLITS, _SORTED_AT_ONCE), Axis(ROWS, _SORTED_AT_ONCE)
+        (sequence, size), (other, other_size) = sizes(these), sizes(others)
+        is_before = (other_size > size) | (equal(other_size, size) & (other < sequence))
+        places = first + b.reduce("sum", select(is_before, 1, 0), others)
+        return {"sequence": b.reduce("max", select(equal(places, rank), sequence, 0), these), "turn": ZERO}
+
+    def _search(self, tile: Expr) -> State:
         b, sequences, axis = self.b, self.ragged.sequences, Axis(SPLITS, _SEARCH_WIDTH)
-        tile = b.let("tile_of_all", number // self.ragged.kv_heads)
 
         def narrow_down(state: State) -> State:
             first, span = (b.let(name, x, 0, sequences.hi) for name, x in state.items())
@@ -48,14 +86,8 @@ class RaggedTiles:
 
         found = b.loop_while({"first": ZERO, "span": sequences}, lambda state: state["span"] > 1, narrow_down)
         sequence = b.let("sequence", found["first"], 0, sequences.hi - 1)
-        group = b.let("group", sequence * self.ragged.kv_heads + number % self.ragged.kv_heads)
-        count = ceildiv(substitute(self.problem.own_rows, {self.problem.group: group}), self.size)
-        turn = b.let("turn", tile - self._first_tile_of(sequence))
-        # Under a causal mask the last rows have the most keys, so they start first.
-        own = b.let("tile", maximum(count - 1 - maximum(turn, 0), 0))
-        return Rows(b, self.problem, group, own * self.size, self.size), b.let(
-            "has_rows", (turn >= 0) & (turn < count)
-        )
+        turn = tile - self._first_tile_of(sequence)
+        return {"sequence": sequence, "turn": turn if self.ahead is ZERO else select(turn > 0, turn, -1)}
 
     def clear_unused(self, number: Expr) -> State:
         """Stores zeros in the packed rows that belong to no sequence, such as a batch's padding."""
