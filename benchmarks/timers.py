@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -79,8 +80,10 @@ def host_timer(calls: Calls) -> Timer:
 
 
 def in_turns(timers: dict[str, Timer], rounds: int) -> dict[str, float]:
-    """Medians. Taking turns gives every entrant the same clocks and temperature."""
-    samples = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
+    """Medians. Taking turns, in a new order each round, gives all the same clocks and temperature."""
+    draw = random.Random(0)
+    orders = (draw.sample([*timers], len(timers)) for _ in range(rounds))
+    samples = [{name: timers[name]() for name in order} for order in orders]
     return {name: statistics.median(sample[name] for sample in samples) for name in timers}
 
 
