@@ -1,6 +1,8 @@
 """The meaning of rock's attention ops, as their declaration states it."""
 
-from collections.abc import Callable, Sequence
+import copy
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from xdsl.ir import Operation, Region, SSAValue
@@ -12,6 +14,8 @@ from .numerics import round_to, unbroadcast, visible_matmul, wide_matmul
 from .properties import integers, number
 
 Evaluate = Callable[[Operation, Sequence[np.ndarray]], list[np.ndarray]]
+Part = tuple[range, range]
+"""Some groups, and some rows of each."""
 
 _ELEMENTS_PER_STEP = 1 << 22
 """Groups are taken a few at a time, so that memory does not grow with their number."""
@@ -26,6 +30,7 @@ def as_matrices(array: np.ndarray, transposed: object = None) -> np.ndarray:
 def result_shapes(op: FusedGemmsOp, operands: Sequence[np.ndarray]) -> list[tuple[int, ...]]:
     groups, rows, _ = as_matrices(operands[0], op.qTransposed).shape
     groups, columns = groups * op.splitKV.value.data, as_matrices(operands[2], op.vTransposed).shape[2]
+    groups = groups if op.row_starts is None else op.numHeadsQ.value.data
     shape = (groups, columns, rows) if op.oTransposed else (groups, rows, columns)
     return [shape[-len(shape_of(op.result)) :], (groups, rows)][: len(op.results)]
 
@@ -37,26 +42,43 @@ def attend(
     first_group: int = 0,
     first_row: int = 0,
     leaks: bool = False,
+    packed: Part | None = None,
 ) -> list[np.ndarray]:
     """The results before rounding; `evaluate` runs the ops in the regions.
 
     The operands may hold only the groups from `first_group` and the query rows from `first_row` on.
     If `leaks`, a NaN or infinity in V spoils the rows that it is hidden from, unless its slot is unused.
+    With `rowStarts`, only the part `packed` of the results is made. K and V already hold what is appended.
     """
     problem = _Problem(op, operands, evaluate, first_group, first_row)
-    groups, rows, depth = problem.queries.shape
-    _, keys, columns = problem.values.shape
-    splits = op.splitKV.value.data
-    output = np.empty((groups, splits, rows, columns), np.float64)
-    lse = np.empty((groups, splits, rows), np.float64)
-    step = max(1, _ELEMENTS_PER_STEP // max(1, keys * (rows + depth + columns)))
-    for start in range(0, groups, step):
-        some = np.arange(start, min(start + step, groups))
-        output[some], lse[some] = problem.solve(some, leaks)
-    output = output.swapaxes(2, 3) if op.oTransposed else output
-    return [
-        array.reshape(shape) for array, shape in zip((output, lse), result_shapes(op, operands), strict=False)
-    ]
+    groups, rows, _ = problem.queries.shape
+    if problem.row_starts is None:
+        output, lse = problem.solve_in_steps(np.arange(groups), leaks)
+    else:
+        heads, tokens = packed = packed or (range(op.numHeadsQ.value.data), range(rows))
+        output = np.zeros((len(heads), len(tokens), problem.values.shape[2]))
+        lse = np.full(output.shape[:2], -np.inf)
+        for (own_groups, own_rows), place in sequences_in(op, problem.row_starts, packed):
+            sequence = problem.with_rows(own_rows)
+            output[:, place], lse[:, place] = sequence.solve_in_steps(
+                np.array(own_groups) - first_group, leaks
+            )
+    output = output.swapaxes(1, 2) if op.oTransposed else output
+    return [output if len(shape_of(op.result)) == 3 else output[0], lse][: len(op.results)]
+
+
+def sequences_in(op: FusedGemmsOp, row_starts: np.ndarray, packed: Part) -> Iterator[tuple[Part, slice]]:
+    """For each sequence in a part of the packed result: its part of Q, and where among those rows it goes."""
+    heads, tokens = packed
+    for sequence, (start, end) in enumerate(itertools.pairwise(np.maximum(row_starts, 0).tolist())):
+        first, stop, group = (
+            max(start, tokens.start),
+            min(end, tokens.stop),
+            sequence * op.numHeadsQ.value.data,
+        )
+        if first < stop:
+            own = range(group + heads.start, group + heads.stop), range(first - start, stop - start)
+            yield own, slice(first - tokens.start, stop - tokens.start)
 
 
 def _per_group(positions: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -87,6 +109,27 @@ class _Problem:
             for value in (op.current_seq_len, op.prefix_offset, op.sinks)
         )
         self.tables = [next(remaining) for _ in op.tables]
+        self.row_starts = None if op.row_starts is None else next(remaining)
+
+    def with_rows(self, rows: range) -> "_Problem":
+        part, local = copy.copy(self), slice(rows.start - self.first_row, rows.stop - self.first_row)
+        part.first_row, part.queries = rows.start, self.queries[:, local]
+        part.score_inputs = [array[:, local] for array in self.score_inputs]
+        part.mask_inputs = [array[:, local] for array in self.mask_inputs]
+        part.sinks = None if self.sinks is None else self.sinks[:, local]
+        return part
+
+    def solve_in_steps(self, groups: np.ndarray, leaks: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The output [groups * splits, rows, columns] and the LSE [groups * splits, rows]."""
+        (_, rows, depth), (_, keys, columns) = self.queries.shape, self.values.shape
+        splits = self.op.splitKV.value.data
+        output = np.empty((len(groups), splits, rows, columns), np.float64)
+        lse = np.empty(output.shape[:3], np.float64)
+        step = max(1, _ELEMENTS_PER_STEP // max(1, keys * (rows + depth + columns)))
+        for start in range(0, len(groups), step):
+            some = slice(start, start + step)
+            output[some], lse[some] = self.solve(groups[some], leaks)
+        return output.reshape(len(groups) * splits, rows, columns), lse.reshape(len(groups) * splits, rows)
 
     def solve(self, groups: np.ndarray, leaks: bool) -> tuple[np.ndarray, np.ndarray]:
         """The output [groups, splits, rows, columns] and the LSE [groups, splits, rows]."""

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects.rock_attention import FusedGemmsOp
 from ..dialects.types import element_of
+from .caches import cache_paths
 from .interpreter import Evaluator
 from .numerics import is_float, round_to, visible_matmul
 
@@ -30,6 +31,10 @@ class FusedEvaluator(Evaluator):
         """The floats that descend from a matmul. Masks do not, so they keep the source's rounding."""
         self.weights: set[SSAValue] = set()
         """Those that descend from an exponential since the last matmul."""
+        self.dequantised = {
+            op.results[0] for path in cache_paths(function) if path.is_quantised for op, _ in path.steps
+        }
+        """A kernel scales an 8-bit cache without rounding it."""
         self.coarseness = 0.0
         """The step of f32 at the scores of any row seen so far whose every key has a mild fill added."""
         for op in function.body.walk():
@@ -46,7 +51,8 @@ class FusedEvaluator(Evaluator):
 
     def round(self, array: np.ndarray, value: SSAValue) -> np.ndarray:
         element = element_of(value)
-        return round_to(array, f32 if element in (f16, bf16) and value in self.products else element)
+        is_kept_wide = element in (f16, bf16) and (value in self.products or value in self.dequantised)
+        return round_to(array, f32 if is_kept_wide else element)
 
     def compute(self, op: Operation, operands: list[np.ndarray]) -> np.ndarray:
         if op.name == "tosa.matmul":

@@ -1,22 +1,21 @@
-"""Evaluates one op, or a whole function."""
+"""Evaluates ops."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.dialects.cf import AssertOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ..dialects.constants import constant_array, numpy_dtype
+from ..dialects.constants import constant_array
 from ..dialects.diagnostics import error_at
-from ..dialects.functions import entry_function
 from ..dialects.rock_attention import FusedGemmsOp
 from ..dialects.tosa import ShapeType
 from ..dialects.types import element_of, shape_of
-from .attention import attend
+from .attention import Part, attend
 from .elementwise import ELEMENTWISE, broadcast_shape
 from .layout import LAYOUT
 from .numerics import round_to, unbroadcast, widened
@@ -73,10 +72,15 @@ class Evaluator:
         return [constant[:0] if op.results[0].type == ShapeType(0) else constant]
 
     def attend(
-        self, op: FusedGemmsOp, operands: Sequence[np.ndarray], first_group: int = 0, first_row: int = 0
+        self,
+        op: FusedGemmsOp,
+        operands: Sequence[np.ndarray],
+        first_group: int = 0,
+        first_row: int = 0,
+        packed: Part | None = None,
     ) -> list[np.ndarray]:
         with evaluating(op):
-            results = attend(op, operands, self.evaluate, first_group, first_row, self.leaks)
+            results = attend(op, operands, self.evaluate, first_group, first_row, self.leaks, packed)
             return [self.round(array, value) for array, value in zip(results, op.results, strict=True)]
 
     def compute(self, op: Operation, operands: list[np.ndarray]) -> np.ndarray:
@@ -131,15 +135,3 @@ def check_arguments(function: FuncOp, shapes: Sequence[Sequence[int]]) -> None:
             raise error_at(
                 function, f"argument {argument.index} has shape {list(shape)}, not {argument.type}"
             )
-
-
-def run(module: ModuleOp, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The results of the module's entry function. Arguments are rounded to the types that it declares."""
-    function = entry_function(module)
-    check_arguments(function, [np.shape(array) for array in arguments])
-    known: dict[SSAValue, np.ndarray] = {
-        argument: round_to(np.asarray(array, numpy_dtype(element_of(argument))), element_of(argument))
-        for argument, array in zip(function.args, arguments, strict=True)
-    }
-    body, results = body_and_results(function)
-    return execute(body, known, Evaluator().evaluate, results)

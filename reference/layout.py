@@ -125,7 +125,12 @@ def view_indices(
     op: ViewOp, source: np.ndarray, scalars: Sequence[np.ndarray], part: Sequence[range]
 ) -> list[np.ndarray]:
     """For each axis of the source, the indices that this part of the view reads. They broadcast to it."""
-    dims = np.ix_(*(np.arange(axis.start, axis.stop) for axis in part))
+    return mapped_indices(op, source, scalars, np.ix_(*(np.arange(axis.start, axis.stop) for axis in part)))
+
+
+def mapped_indices(
+    op: ViewOp, source: np.ndarray, scalars: Sequence[np.ndarray], dims: Sequence[np.ndarray]
+) -> list[np.ndarray]:
     indices = [_affine(expression, dims, scalars) for expression in op.map.data.results]
     for index, extent in zip(indices, source.shape, strict=True):
         if index.min() < 0 or index.max() >= extent:

@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from ..dialects.rock import ViewOp
 from ..dialects.rock_attention import FusedGemmsOp
 from ..dialects.types import shape_of
-from .attention import as_matrices
+from .attention import as_matrices, sequences_in
 from .elementwise import ELEMENTWISE
 from .interpreter import Evaluator
 from .layout import slice_ranges, view_indices
@@ -21,7 +21,7 @@ from .properties import axis_of, integers, kept_axes
 
 Box = tuple[range, ...]
 Outline = Mapping[SSAValue, np.ndarray]
-"""Every value's shape, as an array of that shape. Only constants, scalars and shapes hold their values."""
+"""Every value's shape, as an array of that shape. Constants, scalars, shapes and `rowStarts` hold values."""
 
 
 def whole(shape: Sequence[int]) -> Box:
@@ -65,7 +65,7 @@ def plan(op: Operation, wanted: Sequence[Box | None], outline: Outline) -> Step:
     """A step that makes at least the wanted box of each result."""
     operands, results = [outline[value] for value in op.operands], [outline[value] for value in op.results]
     if all(array.size for array in (*operands, *results)):
-        if isinstance(op, FusedGemmsOp) and op.row_starts is None and op.new_keys is None:
+        if isinstance(op, FusedGemmsOp):
             return _attention(op, wanted, operands)
         rule = _elementwise if op.name in ELEMENTWISE else _RULES.get(op.name)
         if rule and wanted[0] is not None:
@@ -237,29 +237,38 @@ def _attention(op: FusedGemmsOp, wanted: Sequence[Box | None], operands: Operand
     if wanted[0] is not None:
         output = (range(1), *wanted[0])[-3:]
         asked.append((output[0], output[2 if op.oTransposed else 1]))
-    result_groups, rows = hull(*asked)
-    groups = range(result_groups[0] // splits, result_groups[-1] // splits + 1)
+    result_groups, result_rows = hull(*asked)
+    groups, rows = range(result_groups[0] // splits, result_groups[-1] // splits + 1), result_rows
+    result_groups = range(groups.start * splits, groups.stop * splits)
+    packed = result_groups, result_rows
+    appended = 2 * (op.new_keys is not None)
+    pairs = len(groups) * len(rows)
+    if op.row_starts is not None:
+        parts = [part for part, _ in sequences_in(op, operands[-1 - appended], packed)]
+        groups, rows = hull(*parts) if parts else (range(1), range(1))
+        pairs = sum(map(volume, parts))
     shared = range(groups[0] // ratio, groups[-1] // ratio + 1)
     _, depth, keys = whole(as_matrices(operands[1], op.kTransposed).shape)
     _, _, columns = whole(as_matrices(operands[2], op.vTransposed).shape)
-    result_groups = range(groups.start * splits, groups.stop * splits)
 
     boxes = [
         (groups, rows, depth),
         (shared, depth, keys),
         (shared, keys, columns),
-        (result_groups, rows, columns),
+        (result_groups, result_rows, columns),
     ]
     *needs, made = (laid_out(box, *matrix) for box, matrix in zip(boxes, op.matrices, strict=True))
     needs += [laid_out((groups, rows, keys), value) for value in (*op.score_inputs, *op.mask_inputs)]
     # The two positions are per group, and the sinks per group and row.
-    per_row = operands[len(needs) : len(operands) - len(op.tables)]
+    count = sum(value is not None for value in (op.current_seq_len, op.prefix_offset, op.sinks))
+    per_row = operands[len(needs) : len(needs) + count]
     needs += [_broadcast_from((groups, rows)[: array.ndim], array.shape) for array in per_row]
     return Step(
-        _and_the_rest(needs, operands),
-        [made, (result_groups, rows)][: len(op.results)],
-        lambda evaluator, arrays: evaluator.attend(op, arrays, groups.start, rows.start),
-        scratch=len(groups) * len(keys) * (16 * len(rows) + 4 * (len(depth) + len(columns))),
+        # New keys and values are read from the cache.
+        _and_the_rest(needs, operands[: len(operands) - appended]) + [whole((1, 1, 1))] * appended,
+        [made, packed][: len(op.results)],
+        lambda evaluator, arrays: evaluator.attend(op, arrays, groups.start, rows.start, packed),
+        scratch=len(keys) * (16 * pairs + 4 * len(groups) * (len(depth) + len(columns))),
     )
 
 

@@ -140,6 +140,14 @@ class Graph:
             else:
                 arrays = map(placeholder, _result_shapes(op, operands), op.results)
             self.outline.update(zip(op.results, arrays, strict=True))
+        for op in self.computed:
+            if isinstance(op, FusedGemmsOp) and op.row_starts is not None:
+                self.outline[op.row_starts] = self.compute(op.row_starts)
+
+    def compute(self, value: SSAValue, box: Box | None = None) -> np.ndarray:
+        """A part of any value, or all of it, as the function is written."""
+        box = whole(self.outline[value].shape) if box is None else box
+        return Sample(self, [(value, box)]).evaluate(Evaluator())[0][0]
 
     def read(self, value: SSAValue, box: Box) -> np.ndarray:
         if value in self.arguments:

@@ -4,22 +4,24 @@ The source is evaluated twice: as written, and as fused attention may compute it
 if it is within the tolerance of either, or lies between them.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, bf16, f16, f32, f64
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..dialects.constants import FLOAT8
 from ..dialects.functions import entry_function
 from ..dialects.rock_attention import FusedGemmsOp
 from ..dialects.types import element_of
+from .append import Write, after, writes_of
 from .fused import FusedEvaluator
 from .interpreter import Evaluator, body_and_results
 from .numerics import is_float, round_to
-from .parts import Box, within
+from .parts import Box, whole, within
 from .sampling import BUDGET, Graph, Sliceable
 
 TOLERANCES: dict[Attribute, float] = {FLOAT8: 2**-2, bf16: 2**-6, f16: 2**-9, f32: 5e-5, f64: 1e-12}
@@ -27,6 +29,7 @@ TOLERANCES: dict[Attribute, float] = {FLOAT8: 2**-2, bf16: 2**-6, f16: 2**-9, f3
 the order of summation matters more than one rounding does, and TF32 is still ten times too coarse."""
 
 _NEIGHBOURS = 32
+_ELEMENTS_PER_STEP = 1 << 22
 
 
 @dataclass
@@ -101,14 +104,21 @@ def verify(
     results: Sequence[Sliceable],
     recorded: Mapping[int, Sliceable] | None = None,
     budget: int = BUDGET,
+    left: Sequence[Sliceable] | None = None,
 ) -> Verdict:
     """Compares `results` with the module's own for these arguments: whole, or on samples if they are large.
 
     `recorded` holds further expectations for some results, by number, such as a framework's output.
+    `arguments` are as they were before the call. `left`, as they are after it, shows what `append` wrote.
     """
     graph, recorded = Graph(entry_function(module), arguments), recorded or {}
     if misfits := _misfits(graph, results, recorded):
         return Verdict([], misfits)
+    caches: list[Comparison] = []
+    if writes := writes_of(graph):
+        # A new key may round either way, so the results are judged on the cache that was really written.
+        written = Graph(graph.function, after(writes, graph) if left is None else left)
+        caches, graph = [] if left is None else _compare_caches(writes, graph, written), written
     sizes = [graph.outline[value].size for value in graph.results]
     with_reference = [Comparison(f"out{index}", "the reference", size) for index, size in enumerate(sizes)]
     with_record = {
@@ -135,7 +145,36 @@ def verify(
                     allowed = allowed + _magnitude(source - fused)
                     expected = np.where(np.isnan(record), fused, record)
                     with_record[index].add(box, actual, expected, record, allowed)
-    return Verdict([*with_reference, *with_record.values()])
+    return Verdict([*with_reference, *with_record.values(), *caches])
+
+
+def _compare_caches(writes: Sequence[Write], before: Graph, left: Graph) -> list[Comparison]:
+    """A new element may be off by its type's tolerance before it is stored. No other may change."""
+    comparisons = []
+    for argument in dict.fromkeys(write.argument for write in writes):
+        shape = before.outline[argument].shape
+        comparison = Comparison(
+            f"arg{before.function.args.index(argument)}", "the reference's cache", math.prod(shape)
+        )
+        own = [write for write in writes if write.argument is argument]
+        points = np.concatenate([write.points for write in own], 1)
+        with np.errstate(all="ignore"):
+            errors = [TOLERANCES[element_of(x.source)] * _magnitude(x.numbers) for x in own]
+            bounds = [
+                np.concatenate([x.stored(sign * e) for x, e in zip(own, errors, strict=True)])
+                for sign in (-1, 1)
+            ]
+            step = max(1, _ELEMENTS_PER_STEP // math.prod(shape[1:]))
+            for start in range(0, shape[0], step):
+                box = range(start, min(start + step, shape[0])), *whole(shape[1:])
+                inside = (points[0] >= start) & (points[0] < start + step)
+                low, high = (_comparable(before.read(argument, box)) for _ in bounds)
+                for expected, bound in zip((low, high), bounds, strict=True):
+                    expected[points[0, inside] - start, *points[1:, inside]] = bound[inside]
+                allowed = np.asarray(_underflow(element_of(argument)))
+                comparison.add(box, _comparable(left.read(argument, box)), low, high, allowed)
+        comparisons.append(comparison)
+    return comparisons
 
 
 def _misfits(graph: Graph, results: Sequence[Sliceable], recorded: Mapping[int, Sliceable]) -> list[str]:
@@ -156,18 +195,22 @@ def tolerances(function: FuncOp) -> list[float]:
     One attention is two matmuls in a row. Each further one adds its own error, as in a random walk.
     """
     body, results = body_and_results(function)
-    narrowest: dict[SSAValue, float] = {
-        value: TOLERANCES.get(element_of(value), 0) for value in function.args
-    }
+    narrowest: dict[SSAValue, float] = {value: _own_tolerance(value) for value in function.args}
     matmuls: dict[SSAValue, int] = {}
     for op in body:
         own = 2 if isinstance(op, FusedGemmsOp) else op.name in ("tosa.matmul", "tosa.conv2d")
         for result in op.results:
             if op.operands and is_float(element_of(result)):  # A constant is the same on both sides.
                 inherited = (narrowest.get(operand, 0) for operand in op.operands)
-                narrowest[result] = max(TOLERANCES[element_of(result)], *inherited)
+                narrowest[result] = max(_own_tolerance(result), *inherited)
                 matmuls[result] = own + max(matmuls.get(operand, 0) for operand in op.operands)
     return [narrowest.get(value, 0) * max(1, matmuls.get(value, 0) - 1) ** 0.5 for value in results]
+
+
+def _own_tolerance(value: SSAValue) -> float:
+    """Nothing computes in f8, so only a cast to it rounds."""
+    is_cast = isinstance(value.owner, Operation) and value.owner.name == "tosa.cast"
+    return 0 if element_of(value) == FLOAT8 and not is_cast else TOLERANCES.get(element_of(value), 0)
 
 
 def _comparable(array: np.ndarray) -> np.ndarray:
