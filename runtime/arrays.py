@@ -11,7 +11,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from xdsl.dialects.builtin import IntegerType, Signedness, bf16, f16, f32, f64, i1, i8, i16, i32, i64
+from xdsl.dialects.builtin import (
+    IndexType,
+    IntegerType,
+    Signedness,
+    bf16,
+    f16,
+    f32,
+    f64,
+    i1,
+    i8,
+    i16,
+    i32,
+    i64,
+)
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 
@@ -64,7 +77,7 @@ def results_file(results: Sequence[torch.Tensor]) -> bytes:
     return stream.getvalue()
 
 
-def load_inputs(path: str, function: FuncOp) -> tuple[list[torch.Tensor], dict[int, np.ndarray]]:
+def load_inputs(path: str, function: FuncOp) -> tuple[list[torch.Tensor | int], dict[int, np.ndarray]]:
     """The function's arguments in an `.npz` file, and those of its results that the file records."""
     arrays, results = _read(path), body_and_results(function)[1]
     arguments: dict[str, SSAValue] = {f"arg{value.index}": value for value in function.args}
@@ -80,7 +93,10 @@ def load_inputs(path: str, function: FuncOp) -> tuple[list[torch.Tensor], dict[i
             counts = f"{len(arguments)} argument(s) and {len(results)} result(s)"
             raise CompileError.at(path, f"there is an array {key}, but the function has {counts}")
     recorded = {index: arrays[f"out{index}"] for index in range(len(results)) if f"out{index}" in arrays}
-    return [to_torch(arrays[key], element_of(value)) for key, value in arguments.items()], recorded
+    return [
+        int(arrays[key]) if isinstance(value.type, IndexType) else to_torch(arrays[key], element_of(value))
+        for key, value in arguments.items()
+    ], recorded
 
 
 def _read(path: str) -> dict[str, np.ndarray]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 from types import ModuleType
 
 from ..dialects.diagnostics import CompileError
+from .files import write_atomically
 
 
 def cache_folder() -> Path:
@@ -18,13 +18,10 @@ def cache_folder() -> Path:
 
 
 def store(path: Path, data: bytes) -> None:
-    """The file appears by a rename, so processes may race or die at any point."""
     try:
         if not path.is_file() or path.read_bytes() != data:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as partial:
-                partial.write(data)
-            os.replace(partial.name, path)
+            write_atomically(path, data)
     except OSError as error:
         raise CompileError.at(
             str(path.parent), f"{error.strerror}; set ATTNC_CACHE_DIR to a writable folder"

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from xdsl.dialects.builtin import IndexType, i8
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
@@ -15,6 +16,7 @@ from ..dialects.constants import numpy_dtype
 from ..dialects.rock_attention import FusedGemmsOp
 from ..dialects.types import element_of
 from ..reference.attention import as_matrices
+from ..reference.caches import Path, cache_paths, path_to
 from ..reference.layout import LAYOUT
 from ..reference.numerics import is_float, round_to
 from ..reference.parts import Outline
@@ -23,24 +25,56 @@ from .arrays import to_torch
 
 _PERIOD = 1_000_003
 """A larger tensor repeats this many values. It is prime, so that rows and heads still differ."""
+_I8_DEVIATION = 32
+"""Of a cache whose scale brings it back to about 1."""
 _COMPARISONS = ("tosa.equal", "tosa.greater", "tosa.greater_equal")
 
 
 def draw_arguments(
-    function: FuncOp, shapes: Sequence[Sequence[int]], seed: int, device: str = "cpu"
-) -> list[torch.Tensor]:
-    """The same seed gives the same values on every device."""
-    outline = Graph(function, list(map(placeholder, shapes, function.args))).outline
-    tensors = []
-    for argument, shape in zip(function.args, shapes, strict=True):
+    function: FuncOp, sizes: Sequence[Sequence[int]], seed: int, device: str = "cpu"
+) -> list[torch.Tensor | int]:
+    """`sizes` has each tensor's shape, and each index's value. A seed gives the same on every device."""
+    stand_ins = [
+        np.array(size[0]) if isinstance(argument.type, IndexType) else placeholder(size, argument)
+        for argument, size in zip(function.args, sizes, strict=True)
+    ]
+    outline, paths = Graph(function, stand_ins).outline, cache_paths(function)
+    tensors: list[torch.Tensor | int] = []
+    for argument, shape in zip(function.args, sizes, strict=True):
+        if isinstance(argument.type, IndexType):
+            tensors.append(shape[0])
+            continue
         size, element = math.prod(shape), element_of(argument)
-        generator = np.random.default_rng([seed, argument.index])
-        values = round_to(_values(argument, min(size, _PERIOD), outline, generator), element)
+        generator, count = np.random.default_rng([seed, argument.index]), min(size, _PERIOD)
+        values = _cache_values(argument, count, paths, outline, generator)
+        values = round_to(_values(argument, count, outline, generator) if values is None else values, element)
         # Repeating the bytes serves every dtype, even those that PyTorch hardly supports.
         period = to_torch(values, element).to(device)
         repeated = period.view(torch.uint8).repeat(math.ceil(size / _PERIOD)) if size > _PERIOD else period
         tensors.append(repeated.view(period.dtype)[:size].reshape(tuple(shape)))
     return tensors
+
+
+def _cache_values(
+    argument: SSAValue, count: int, paths: Sequence[Path], outline: Outline, generator: np.random.Generator
+) -> np.ndarray | None:
+    """For a page table, a cache of i8 or a scale. No two entries of a table name the same page."""
+    for path in (path for path in paths if outline[path.argument].ndim > 2):
+        for op, _ in path.steps:
+            if op.name == "tosa.gather" and _stored_in(op.operands[1]) is argument:
+                return generator.permutation(_positions(outline[op.operands[0]].shape[1], count, generator))
+        scales = [x for x in map(_stored_in, path.scales) if x is not None and is_float(element_of(x))]
+        is_i8 = path.is_quantised and element_of(path.argument) == i8
+        deviation = _I8_DEVIATION if is_i8 and scales else 2 if is_i8 else 1
+        if argument in scales:
+            return generator.uniform(0.5, 1.5, count) / (deviation if argument is scales[0] else 1)
+        if argument is path.argument and is_i8:
+            return np.rint(generator.standard_normal(count) * deviation).clip(-128, 127)
+    return None
+
+
+def _stored_in(value: SSAValue) -> SSAValue | None:
+    return None if (path := path_to(value)) is None else path.argument
 
 
 def _values(argument: SSAValue, count: int, outline: Outline, generator: np.random.Generator) -> np.ndarray:
@@ -83,6 +117,8 @@ def _limit(op: Operation, position: int, outline: Outline) -> int | None:
         return outline[op.operands[0]].shape[1]
     if op.name in _COMPARISONS and outline[op.operands[1 - position]].size > 1:
         return [extent for extent in outline[op.results[0]].shape if extent != 1][-1]
+    if isinstance(op, FusedGemmsOp) and operand is op.row_starts:
+        return as_matrices(outline[op.queries], op.qTransposed).shape[1] + 1
     if isinstance(op, FusedGemmsOp) and operand in (op.current_seq_len, op.prefix_offset):
         keys = as_matrices(outline[op.keys], op.kTransposed).shape[2]
         rows = as_matrices(outline[op.queries], op.qTransposed).shape[1]

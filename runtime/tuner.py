@@ -20,15 +20,18 @@ _GAIN = 0.99
 """A schedule replaces the default only if it is faster by more than the noise."""
 
 
-def tune(graph: CompiledGraph, arguments: Sequence[torch.Tensor], report: Callable[[str], None]) -> None:
-    device = arguments[0].device
+def tune(
+    graph: CompiledGraph, arguments: Sequence[torch.Tensor | int], report: Callable[[str], None]
+) -> None:
+    tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+    device = tensors[0].device
     scheduler = Scheduler(graph.module)
     gpu, target = torch.cuda.get_device_name(device), scheduler.target(device)
     classes = dict(zip(scheduler.problems, scheduler.size_classes(arguments), strict=True))
     distinct = {path_of(problem, gpu): problem for problem in classes}
     # Calls take turns over copies of small inputs, which would else be timed in the cache.
-    copies = min(4 * target.cache // max(sum(x.nbytes for x in arguments), 1), 19)
-    sets = [arguments, *([x.clone() for x in arguments] for _ in range(copies))]
+    copies = min(4 * target.cache // max(sum(x.nbytes for x in tensors), 1), 19)
+    sets = [arguments, *([x if isinstance(x, int) else x.clone() for x in arguments] for _ in range(copies))]
 
     for number, (path, problem) in enumerate(distinct.items(), 1):
         sizes = classes[problem]

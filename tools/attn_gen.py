@@ -1,6 +1,8 @@
 """attn-gen: print a module that holds one rock.attention, from rocmlir-gen's attention flags."""
 
 import argparse
+import functools
+import itertools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -12,9 +14,11 @@ from ..dialects.diagnostics import CompileError
 from ..dialects.parser import parse
 from ..dialects.printer import to_text
 from .arguments import ArgumentParser, integer_list, integer_type
-from .common import run_tool, write_atomically
+from .common import run_tool, write_output
 
 _FLOATS = ("f32", "f16", "bf16")
+_CACHE_TYPES = {"f8": "f8E4M3FN", "i8": "i8"}
+_SWAPPED = "(d0, d1, d2) -> (d0, d2, d1)"
 _size = integer_type(1, 2**31 - 1)
 _i32 = integer_type(-(2**31), 2**31 - 1)
 _i32_list = integer_list(_i32)
@@ -51,6 +55,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "prefix_offset": {"type": _i32_list, "metavar": "F,..", "help": "row i sees the keys up to i + F"},
     "local_window": {"type": _i32_list, "metavar": "LEFT,RIGHT", "help": "a band per row; -1 is no limit"},
     "softcap": {"type": _cap, "metavar": "C", "help": "a score s becomes C * tanh(s / C)"},
+    "page_size": {"type": _size, "metavar": "N", "help": "K and V are pages of N keys, with a page table"},
+    "kv_dtype": {"choices": ("f8", "i8"), "help": "K and V are stored in 8 bits, with a scale per head"},
+    "row_starts": {
+        "type": _i32_list,
+        "metavar": "T,..",
+        "help": "where each sequence's packed queries start",
+    },
     "split_kv": {"type": _i32, "default": 1, "help": "chunks of the keys, each with a result and an LSE"},
     "operation": {"choices": ("attention",), "help": "accepted for rocmlir-gen's sake"},
     "arch": {"help": "accepted for rocmlir-gen's sake; attn-opt chooses the target"},
@@ -65,6 +76,7 @@ _SWITCHES = {
     "with-attn-bias": "add an argument to the scores",
     "transBias": "the bias is [keys, queries]",
     "causal": "row i sees the keys up to i",
+    "append": "first write a new key and value for each query into K and V, ending at P",
     "return_lse": "return each row's log-sum-exp too",
 }
 
@@ -104,6 +116,7 @@ class _Function:
         self.flags = flags
         self.heads = max(1, flags.num_heads_q)
         self.groups = flags.g * self.heads
+        self.kv_heads = max(1, flags.num_heads_kv)
         self.float_type = "f16" if flags.t == "i8" else flags.t
         self.arguments: list[str] = []
         self.lines: list[str] = []
@@ -112,23 +125,128 @@ class _Function:
         self.arguments.append(f"%{name}: {_tensor(shape, element)}")
         return f"%{name}", _tensor(shape, element)
 
+    def define(self, stem: str, text: str, type: str) -> tuple[str, str]:
+        taken = {line.partition(" ")[0] for line in self.lines}
+        name = next(x for n in itertools.count() if (x := stem + f"{n or ''}") not in taken)
+        self.lines.append(f"{name} = {text}{type}")
+        return name, type
+
     def view(self, source: tuple[str, str], map: str, shape: Sequence[int], element: str) -> tuple[str, str]:
-        name, result = f"{source[0]}_view", _tensor(shape, element)
-        self.lines.append(f"{name} = rock.view {source[0]} by affine_map<{map}> : {source[1]} to {result}")
-        return name, result
+        text = f"rock.view {source[0]} by affine_map<{map}> : {source[1]} to "
+        return self.define(f"{source[0].partition('_view')[0]}_view", text, _tensor(shape, element))
+
+    def tosa(
+        self, op: str, operands: Sequence[tuple[str, str]], shape: Sequence[int], element: str
+    ) -> tuple[str, str]:
+        names, types = (", ".join(part) for part in zip(*operands, strict=True))
+        return self.define(f"%{op}", f"tosa.{op} {names} : ({types}) -> ", _tensor(shape, element))
+
+    def constant(self, name: str, values: list[int], element: str = "i32") -> tuple[str, str]:
+        return self.define(f"%{name}", f"arith.constant dense<{values}> : ", _tensor([len(values)], element))
+
+    def packed_rows(
+        self, name: str, heads: int, width: int, transposed: bool, element: str
+    ) -> tuple[str, str]:
+        """An argument that has the rows of all sequences, as [sequences x heads, rows, width]."""
+        batch, rows = self.flags.g, self.flags.seq_len_q
+        source = self.argument(name, _matrices(heads, rows, width, transposed), element)
+        if transposed:
+            source = self.view(source, _SWAPPED, (heads, rows, width), element)
+        shape = heads, batch * rows
+        starts = self.view(self.row_starts, f"(d0, d1) -> (d1 floordiv {rows})", shape, "i32")
+        own = self.view(self.constant("row", [*range(rows)]), f"(d0, d1) -> (d1 mod {rows})", shape, "i32")
+        picked = self.tosa(
+            "gather", [source, self.tosa("add", [starts, own], shape, "i32")], (*shape, width), element
+        )
+        map = f"(d0, d1, d2) -> (d0 mod {heads}, d0 floordiv {heads} * {rows} + d1, d2)"
+        return self.view(picked, map, (batch * heads, rows, width), element)
+
+    def rows(self, name: str, heads: int, width: int, transposed: bool, element: str) -> tuple[str, str]:
+        """Q, or the new keys or values, as an operand."""
+        if self.flags.row_starts:
+            return self.packed_rows(name, heads, width, transposed, element)
+        shape = _matrices(self.flags.g * heads, self.flags.seq_len_q, width, transposed)
+        return _flagged(self.argument(name, shape, element), transposed)
+
+    @functools.cached_property
+    def row_starts(self) -> tuple[str, str]:
+        flags, starts = self.flags, self.flags.row_starts
+        if len(starts) != flags.g + 1:
+            raise DiagnosticException(f"-row_starts needs {flags.g + 1} values, since -g is {flags.g}")
+        if [0, *starts, flags.seq_len_q] != sorted([0, *starts, flags.seq_len_q]):
+            raise DiagnosticException(
+                f"-row_starts must ascend from 0 to at most -seq_len_q, {flags.seq_len_q}"
+            )
+        return self.constant("row_starts", starts)
+
+    def caches(self, depth: int, columns: int) -> list[tuple[str, str]]:
+        """K and V, as operands."""
+        flags, heads, size = self.flags, self.kv_heads, self.flags.page_size
+        if flags.kv_dtype and flags.t == "i8":
+            raise DiagnosticException("-kv_dtype needs a float type for -t")
+        stored = [_CACHE_TYPES.get(flags.kv_dtype, type) for type in (flags.t, self.float_type)]
+        shapes = [(flags.g * heads, flags.seq_len_k, width) for width in (depth, columns)]
+        keys_are_last = [not (flags.transK or size), bool(flags.transV and not size)]
+        shapes = [_matrices(*shape, swap) for shape, swap in zip(shapes, keys_are_last, strict=True)]
+        if size:
+            pages = -(-flags.seq_len_k // size)
+            pools = [
+                self.argument(name, (flags.g * pages, size, heads, shape[2]), element)
+                for name, shape, element in zip("kv", shapes, stored, strict=True)
+            ]
+            table = self.argument("page_table", (flags.g, pages), "i32")
+            map = f"(d0, d1) -> (d1 floordiv {pages}, d1 mod {pages})"
+            table = self.view(table, map, (heads, flags.g * pages), "i32")
+            values = [self.paged(table, pages, *each) for each in zip(pools, shapes, stored, strict=True)]
+        else:
+            values = [self.argument(*each) for each in zip("kv", shapes, stored, strict=True)]
+        if flags.kv_dtype:
+            values = [self.dequantised(*each) for each in zip("kv", values, shapes, strict=True)]
+        return [_flagged(values[0], not keys_are_last[0]), _flagged(values[1], keys_are_last[1])]
+
+    def paged(
+        self, table: tuple[str, str], pages: int, pool: tuple[str, str], shape: Sequence[int], element: str
+    ) -> tuple[str, str]:
+        heads, size, width = self.kv_heads, self.flags.page_size, shape[2]
+        by_head = heads, self.flags.g * pages, size * width
+        pool = self.view(
+            pool, f"(d0, d1, d2) -> (d1, d2 floordiv {width}, d0, d2 mod {width})", by_head, element
+        )
+        page, slot = f"d0 floordiv {heads} * {pages} + d1 floordiv {size}", f"d1 mod {size} * {width} + d2"
+        in_order = self.tosa("gather", [pool, table], by_head, element)
+        return self.view(in_order, f"(d0, d1, d2) -> (d0 mod {heads}, {page}, {slot})", shape, element)
+
+    def dequantised(self, name: str, cache: tuple[str, str], shape: Sequence[int]) -> tuple[str, str]:
+        scale = self.argument(f"{name}_scale", [self.kv_heads], "f32")
+        scale = self.view(scale, f"(d0, d1, d2) -> (d0 mod {self.kv_heads})", (shape[0], 1, 1), "f32")
+        factors = [self.tosa("cast", [cache], shape, "f32"), scale, self.constant("shift", [0], "i8")]
+        scaled = self.tosa("mul", factors, shape, "f32")
+        return scaled if self.float_type == "f32" else self.tosa("cast", [scaled], shape, self.float_type)
+
+    def serving_clauses(self, depth: int, columns: int) -> list[str]:
+        clauses = [f"rowStarts = ({' : '.join(self.row_starts)})"] if self.flags.row_starts else []
+        if self.flags.append:
+            (k, k_type), (v, v_type) = (
+                self.rows(name, self.kv_heads, width, False, element)
+                for name, width, element in (
+                    ("k_new", depth, self.flags.t),
+                    ("v_new", columns, self.float_type),
+                )
+            )
+            clauses.append(f"append = ({k}, {v} : {k_type}, {v_type})")
+        return clauses
 
     def positions(self, flag: str, values: list[int]) -> str:
         """A constant per batch entry, seen through a view that shows the compiler that heads share it."""
         if len(values) not in (1, self.flags.g):
             raise DiagnosticException(f"-{flag} has {len(values)} values, but -g is {self.flags.g}")
-        source = f"%{flag}", _tensor([len(values)], "i32")
-        self.lines.append(f"{source[0]} = arith.constant dense<{values}> : {source[1]}")
+        source = self.constant(flag, values)
         batch = f"d0 floordiv {self.heads}" if len(values) > 1 else "0"
         return " : ".join(self.view(source, f"(d0) -> ({batch})", [self.groups], "i32"))
 
     def mask_clauses(self) -> list[str]:
         flags, clauses = self.flags, []
-        if flags.current_seq_len or flags.sliding_window_size is not None:
+        if flags.current_seq_len or flags.append or flags.sliding_window_size is not None:
             last = self.positions("current_seq_len", flags.current_seq_len or [flags.seq_len_k - 1])
             clauses.append(f"currentSeqLen = ({last})")
         if flags.sliding_window_size is not None:
@@ -154,7 +272,7 @@ class _Function:
         if flags.with_attn_bias:
             bias = self.argument("bias", _matrices(*scores, flags.transBias), element)
             if flags.transBias:
-                bias = self.view(bias, "(d0, d1, d2) -> (d0, d2, d1)", scores, element)
+                bias = self.view(bias, _SWAPPED, scores, element)
             inputs.append(("addf", bias, element))
         elif flags.transBias:
             raise DiagnosticException("-transBias needs -with-attn-bias")
@@ -188,18 +306,13 @@ class _Function:
         return f"qk = elementwise {other_inputs} {{\n{block}\n}}"
 
     def text(self) -> str:
-        flags, shared_groups = self.flags, self.flags.g * max(1, self.flags.num_heads_kv)
-        queries, keys, depth = flags.seq_len_q, flags.seq_len_k, flags.head_dim_qk
-        columns, result_groups = flags.head_dim_v or depth, self.groups * max(1, flags.split_kv)
-
-        def matrix(name: str, shape: tuple[int, int, int], transposed: bool, element: str) -> tuple[str, str]:
-            value, type = self.argument(name, _matrices(*shape, transposed), element)
-            return f"tr {value}" if transposed else value, type
-
-        q, q_type = matrix("q", (self.groups, queries, depth), flags.transQ, flags.t)
-        k, k_type = matrix("k", (shared_groups, depth, keys), flags.transK, flags.t)
-        v, v_type = matrix("v", (shared_groups, keys, columns), flags.transV, self.float_type)
-        clauses = [f"qk = {q} * {k} : {q_type}, {k_type}", *self.mask_clauses(), self.score_clause()]
+        flags, queries, depth = self.flags, self.flags.seq_len_q, self.flags.head_dim_qk
+        columns = flags.head_dim_v or depth
+        result_groups = self.heads if flags.row_starts else self.groups * max(1, flags.split_kv)
+        q, q_type = self.rows("q", self.heads, depth, flags.transQ, flags.t)
+        (k, k_type), (v, v_type) = self.caches(depth, columns)
+        clauses = [f"qk = {q} * {k} : {q_type}, {k_type}", *self.serving_clauses(depth, columns)]
+        clauses += [*self.mask_clauses(), self.score_clause()]
         clauses.append(f"softmax(qk) * {v} : {v_type}")
         attributes = (
             f"numHeadsQ = {flags.num_heads_q} : i32, numHeadsKV = {flags.num_heads_kv} : i32, "
@@ -226,6 +339,10 @@ def _tensor(shape: Sequence[int], element: str) -> str:
     return f"tensor<{''.join(f'{extent}x' for extent in shape)}{element}>"
 
 
+def _flagged(value: tuple[str, str], transposed: bool) -> tuple[str, str]:
+    return f"tr {value[0]}" if transposed else value[0], value[1]
+
+
 def _matrices(groups: int, rows: int, columns: int, transposed: bool) -> tuple[int, int, int]:
     return (groups, columns, rows) if transposed else (groups, rows, columns)
 
@@ -248,7 +365,7 @@ def run(arguments: Sequence[str]) -> None:
     if flags.o in (None, "-"):
         sys.stdout.write(text)
     else:
-        write_atomically(flags.o, text.encode())
+        write_output(flags.o, text.encode())
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from ..dialects import context
 from ..dialects.diagnostics import verify
 from ..dialects.parser import parse, read_file, read_stream
 from ..dialects.printer import to_text
-from .common import one_line, run_tool, write_atomically
+from .common import one_line, run_tool, write_output
 from .pass_flags import all_passes, as_pipelines, build_passes
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ class AttnOpt(xDSLOptMain):
         if to_stdout or failed:
             sys.stdout.buffer.write(data)
         else:
-            write_atomically(self.args.output_file, data)
+            write_output(self.args.output_file, data)
 
     def _process(self, module: ModuleOp) -> str:
         self.apply_passes(module)

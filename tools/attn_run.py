@@ -7,7 +7,7 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
+from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.utils.exceptions import DiagnosticException
 
@@ -16,9 +16,10 @@ from ..dialects.functions import entry_function
 from ..dialects.parser import load, parse, read_stream
 from ..dialects.types import shape_of
 from ..passes.migraphx_to_tosa import MigraphxToTosa
+from ..reference.caches import written_arguments
 from ..reference.properties import with_dynamic
 from .arguments import ArgumentParser, integer_list, integer_type
-from .common import run_tool, write_atomically
+from .common import run_tool, write_output
 
 _DEFAULT_SIZE = 77
 """For a `?`. It is odd, and longer than a small tile."""
@@ -46,7 +47,7 @@ def _parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
         action="append",
         default=[],
         metavar="[argN=]SIZES",
-        help=f"for drawn inputs: every ? (default: {_DEFAULT_SIZE}), or those of one argument, as arg1=4,128",
+        help=f"to draw: every ? and index (default: {_DEFAULT_SIZE}), or one argument's, as arg1=4,128",
     )
     flags = parser.parse_args(arguments)
     if flags.inputs is not None and (flags.size or flags.seed is not None):
@@ -54,8 +55,12 @@ def _parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     return flags
 
 
-def _shapes(function: FuncOp, sizes: dict[str, list[int]]) -> list[list[int]]:
-    declared = {f"arg{argument.index}": shape_of(argument) for argument in function.args}
+def _sizes_of_arguments(function: FuncOp, sizes: dict[str, list[int]]) -> list[list[int]]:
+    """A tensor's shape. An `index` counts as one `?`, and its size is its value."""
+    declared = {
+        f"arg{x.index}": (DYNAMIC_INDEX,) if isinstance(x.type, IndexType) else shape_of(x)
+        for x in function.args
+    }
     for name, given in sizes.items():
         if name and name not in declared:
             raise DiagnosticException(
@@ -92,7 +97,7 @@ def _run_module(module: ModuleOp, flags: argparse.Namespace) -> int:
     source = module.clone()
     MigraphxToTosa().apply(context(), source)
     function = entry_function(source)
-    shapes = _shapes(function, dict(flags.size))
+    sizes = _sizes_of_arguments(function, dict(flags.size))
 
     import torch
 
@@ -102,14 +107,21 @@ def _run_module(module: ModuleOp, flags: argparse.Namespace) -> int:
 
     device = _choose_device(flags.device)
     if flags.inputs is None:
-        inputs, recorded = drawing.draw_arguments(function, shapes, flags.seed or 0, device), {}
+        inputs, recorded = drawing.draw_arguments(function, sizes, flags.seed or 0, device), {}
     else:
         inputs, recorded = arrays.load_inputs(flags.inputs, function)
-        inputs = [tensor.to(device) for tensor in inputs]
+        inputs = [x if isinstance(x, int) else x.to(device) for x in inputs]
     compiled = compile(module)
+    written = written_arguments(function) if flags.verify else ()
+    before = [
+        x.clone() if isinstance(x, torch.Tensor) and argument in written else x
+        for x, argument in zip(inputs, function.args, strict=True)
+    ]
     if flags.tune:
-        if device != "cuda" or not inputs:
-            raise DiagnosticException("--tune times kernels, so it needs a GPU and a graph with arguments")
+        if device != "cuda" or all(isinstance(x, int) for x in inputs):
+            raise DiagnosticException(
+                "--tune times kernels, so it needs a GPU and a graph that takes a tensor"
+            )
         from ..runtime.tuner import tune
 
         tune(compiled, inputs, lambda line: print(line, flush=True))
@@ -123,10 +135,13 @@ def _run_module(module: ModuleOp, flags: argparse.Namespace) -> int:
     for index, result in enumerate(results):
         print(f"out{index}: {list(result.shape)} {str(result.dtype).removeprefix('torch.')}")
     if flags.output is not None:
-        write_atomically(flags.output, arrays.results_file(results))
+        write_output(flags.output, arrays.results_file(results))
     is_right = True
     if flags.verify:
-        verdict = verify(source, [*map(arrays.HostView, inputs)], [*map(arrays.HostView, results)], recorded)
+        given, got, left = (
+            [arrays.HostView(torch.as_tensor(x)) for x in each] for each in (before, results, inputs)
+        )
+        verdict = verify(source, given, got, recorded, left=left)
         is_right = verdict.ok
         print(f"verify: {'PASSED' if is_right else 'FAILED'}", *str(verdict).splitlines(), sep="\n  ")
     if flags.benchmark:

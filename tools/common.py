@@ -2,13 +2,13 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from xdsl.utils.exceptions import DiagnosticException
 
 from ..dialects.diagnostics import CompileError
+from ..runtime.files import write_atomically
 
 
 def run_tool(main: Callable[[], int | None]) -> None:
@@ -38,20 +38,9 @@ def one_line(error: Exception) -> CompileError:
     return CompileError.at(tool, f"out of memory. {error}" if isinstance(error, MemoryError) else str(error))
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    """Write `data` so that the file is either whole or as it was before."""
+def write_output(path: str | os.PathLike[str], data: bytes) -> None:
     try:
-        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
-            Path(path).write_bytes(data)
-            return
-        target = Path(os.path.realpath(path))
-        # In a folder of its own, the new file gets the usual permissions, which mkstemp's would not.
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".attnc-") as folder:
-            draft = Path(folder, target.name)
-            draft.write_bytes(data)
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
+        write_atomically(path, data)
     except BrokenPipeError:
         raise
     except OSError as error:

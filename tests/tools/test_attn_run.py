@@ -15,6 +15,10 @@ DOUBLE = """func.func @f(%x: tensor<?x?xf32>) -> tensor<?x?xf32> {
   %y = tosa.add %x, %x : (tensor<?x?xf32>, tensor<?x?xf32>) -> tensor<?x?xf32>
   return %y : tensor<?x?xf32>
 }"""
+FIRST_ELEMENTS = """func.func @f(%n: index, %x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = rock.view %x by affine_map<(d0) -> (d0)> sizes(%n) : tensor<?xf32> to tensor<?xf32>
+  return %y : tensor<?xf32>
+}"""
 MIGRAPHX = """func.func @f(%x: !migraphx.shaped<2x3xf32, 1x2>) -> !migraphx.shaped<2x3xf32, 3x1> {
   %y = migraphx.exp %x : <2x3xf32, 1x2> -> <2x3xf32, 3x1>
   return %y : !migraphx.shaped<2x3xf32, 3x1>
@@ -44,6 +48,43 @@ def test_a_generated_window_runs_at_the_positions_it_was_given(run):
     assert status == 0, printed
     assert "kernels: 1\nout0: [4, 1, 16] float16\nverify: PASSED" in printed
     assert np.load("out.npz")["out0"][:, 0, 0].tolist() == [8.5, 8.5, 38.5, 38.5]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-t f16 -seq_len_q 1 -page_size 16 -current_seq_len 3,50,89 -sliding_window_size 20",
+        "-t f16 -seq_len_q 5 -page_size 1 -kv_dtype f8 -softcap 2",
+        "-t bf16 -seq_len_q 5 -kv_dtype i8 -transV",
+        "-t f16 -seq_len_q 24 -row_starts 2,3,3,21 -transQ -transO -with-attn-bias -causal",
+        "-t i8 -seq_len_q 24 -row_starts 0,20,23,24 -page_size 7",
+        "-t f32 -seq_len_q 2 -append -current_seq_len 0,50,90",
+        "-t bf16 -seq_len_q 2 -append -kv_dtype f8 -transK -transV",
+        "-t f16 -seq_len_q 24 -row_starts 2,3,3,21 -append -page_size 5 -kv_dtype i8 -prefix_offset 89,0,72",
+    ],
+)
+def test_generated_caches_verify(run, flags):
+    sizes = "-g 3 -num_heads_q 4 -num_heads_kv 2 -seq_len_k 90 -head_dim_qk 16 -head_dim_v 24 -return_lse"
+    status, printed = run(to_text(generate(f"{sizes} {flags}".split())), "- --verify")
+    assert status == 0 and "kernels: 1" in printed, printed
+    assert printed.count("matches the reference's cache") == 2 * ("-append" in flags)
+
+
+def test_a_kernel_that_appends_at_the_wrong_place_fails(run, monkeypatch):
+    one_key_early = attnc.compile(generate(f"{DECODE} -append -current_seq_len 8,39".split()))
+    monkeypatch.setattr(attnc, "compile", lambda module: one_key_early)
+    status, printed = run(to_text(generate(f"{DECODE} -append".split())), "- --verify")
+    assert status == 1 and "arg1 differs from the reference's cache in 32 of" in printed
+
+
+def test_an_index_is_drawn_like_a_size_or_read_from_the_file(run):
+    np.savez("in.npz", arg0=3, arg1=np.arange(9.0))
+    for flags, count in (("", 77), ("--size arg0=5", 5), ("--inputs in.npz", 3)):
+        status, printed = run(FIRST_ELEMENTS, f"- --verify {flags}")
+        assert status == 0 and f"out0: [{count}] float32\nverify: PASSED" in printed
+    np.savez("in.npz", arg0=3.5, arg1=np.arange(9.0))
+    status, printed = run(FIRST_ELEMENTS, "- --inputs in.npz")
+    assert status == 1 and "in.npz: error: arg0 holds float64" in printed
 
 
 def test_a_wrong_kernel_fails(run, monkeypatch):

@@ -8,8 +8,10 @@ import torch
 from attnc.dialects.diagnostics import CompileError
 from attnc.dialects.functions import entry_function
 from attnc.dialects.parser import parse
+from attnc.dialects.types import shape_of
 from attnc.runtime.arrays import load_inputs, results_file
 from attnc.runtime.drawing import draw_arguments
+from attnc.tools.attn_gen import generate
 
 
 def function_of(*types, body=""):
@@ -95,3 +97,10 @@ def test_the_heads_of_a_large_tensor_differ():
     (drawn,) = draw_arguments(function_of("8x4096x128xbf16"), [(8, 4096, 128)], seed=0)
     assert drawn.dtype == torch.bfloat16 and 0.9 < drawn.float().std() < 1.1
     assert len({tuple(head[0].tolist()) for head in drawn}) == 8
+
+
+def test_a_drawn_cache_has_shuffled_pages_and_uses_its_8_bits():
+    function = entry_function(generate(["-g", "2", "-page_size", "8", "-kv_dtype", "i8"]))
+    _, k, _, table, scale, _ = draw_arguments(function, [*map(shape_of, function.args)], seed=0)
+    assert table.flatten().tolist() != sorted(table.flatten().tolist()) == [*range(32)]
+    assert k.max() > 100 and 0.45 < (k * scale).std() < 1.55
