@@ -13,10 +13,10 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
+from ..runtime.arrays import ELEMENT_TYPES
 from .aten_rules import MATMULS, MOVES, REARRANGEMENTS, RESHAPES, arguments_of, aten, kind_of, rule_for
 from .extents import has_known_sizes, settled
 from .sdpa import KERNEL_FLOATS, SDPA
-from .tosa_writer import ELEMENTS
 
 _MAX_NODES = 1000
 """Keeps the work for one layer bounded where masks or scores are handed from layer to layer."""
@@ -131,7 +131,8 @@ def is_translatable(node: Node) -> bool:
 
 
 def _is_plain(x: torch.Tensor) -> bool:
-    return x.dtype in ELEMENTS and x.layout == torch.strided and all(settled(n) != 0 for n in x.shape)
+    is_computed_in = x.dtype in ELEMENT_TYPES and x.dtype != torch.float8_e4m3fn
+    return is_computed_in and x.layout == torch.strided and all(settled(n) != 0 for n in x.shape)
 
 
 def _is_read_through(node: Node) -> bool:

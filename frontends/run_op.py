@@ -18,8 +18,8 @@ from ..dialects.functions import entry_function
 from ..dialects.parser import parse
 from ..dialects.printer import to_text
 from ..dialects.types import element_of
+from ..runtime.arrays import torch_type
 from ..runtime.compiled import CompiledGraph
-from .tosa_writer import ELEMENTS
 
 _library = torch.library.Library("attnc", "FRAGMENT")
 # Kernels take any strides, so Inductor need not copy an input into the layout that eager gives it.
@@ -58,7 +58,7 @@ def _fake_result(mlir: str, tensors: Sequence[torch.Tensor], integers: Sequence[
         evaluate(extent, {symbol: actual(*symbol.data) for symbol in extent.leaves})
         for extent in Shapes(function).of(result)
     ]
-    dtype = next(dtype for dtype, element in ELEMENTS.items() if element == element_of(result))
+    dtype = torch_type(element_of(result))
     return tensors[0].new_empty(shape, dtype=dtype)
 
 

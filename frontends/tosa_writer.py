@@ -11,21 +11,11 @@ import torch
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    IntegerType,
-    Signedness,
     TensorType,
-    bf16,
-    f16,
-    f32,
-    f64,
-    i1,
-    i8,
-    i16,
-    i32,
     i64,
 )
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ..analysis.algebra import product
 from ..analysis.expr import ONE, ZERO, Expr, Index, variable
@@ -33,19 +23,8 @@ from ..analysis.layout import Access, replace_axis
 from ..analysis.shapes import Shapes
 from ..dialects import rock, tosa
 from ..passes.tensors import TensorBuilder, static_shape
+from ..runtime.arrays import ELEMENT_TYPES
 
-ELEMENTS: dict[torch.dtype, Attribute] = {
-    torch.float16: f16,
-    torch.bfloat16: bf16,
-    torch.float32: f32,
-    torch.float64: f64,
-    torch.bool: i1,
-    torch.uint8: IntegerType(8, Signedness.UNSIGNED),
-    torch.int8: i8,
-    torch.int16: i16,
-    torch.int32: i32,
-    torch.int64: i64,
-}
 _COMPARISONS = ("equal", "greater", "greater_equal")
 _EXACT_DIVISIONS = {"divf": arith.DivfOp, "floordivsi": arith.FloorDivSIOp}
 """TOSA has neither."""
@@ -78,7 +57,7 @@ class Writer:
         **properties: Any,
     ) -> Tensor:
         values = [x.value if isinstance(x, Tensor) else x for x in operands]
-        type = TensorType(ELEMENTS[dtype], static_shape(shape))
+        type = TensorType(ELEMENT_TYPES[dtype], static_shape(shape))
         op: Operation = (
             _EXACT_DIVISIONS[name].create(operands=values, result_types=[type])
             if name in _EXACT_DIVISIONS
@@ -92,7 +71,7 @@ class Writer:
         if isinstance(number, Expr):
             splat = tensor.SplatOp(self.builder.sizes.value(number, i64), [], TensorType(i64, [1]))
             return self.tensor(self.builder.insert(splat), (ONE,), torch.int64).cast(dtype).reshape(shape)
-        literal = tosa.constant(np.full([1] * rank, number), ELEMENTS[dtype])
+        literal = tosa.constant(np.full([1] * rank, number), ELEMENT_TYPES[dtype])
         return self.tensor(self.builder.insert(literal), shape, dtype)
 
     def iota(self, length: Expr) -> Tensor:

@@ -31,12 +31,13 @@ from xdsl.ir import Region as Body
 from ..analysis.algebra import equal
 from ..analysis.expr import TRUE, Expr, Index
 from ..analysis.shapes import MAX_EXTENT
+from ..runtime.arrays import ELEMENT_TYPES
 from .aten_rules import Call, arguments_of, rule_for, scale_matrix
 from .extents import Size, Untranslatable, formula_of, settled, solve_sizes, symbols_in, to_expr
 from .regions import Region, is_literal, value_of
-from .tosa_writer import ELEMENTS, Tensor, Writer
+from .tosa_writer import Tensor, Writer
 
-_TORCH_FOLDER = str(Path(torch.__file__).parent)
+_NOT_THE_USERS = str(Path(torch.__file__).parent), str(Path(__file__).parent)
 
 
 class NoRule(Exception):
@@ -45,9 +46,9 @@ class NoRule(Exception):
 
 
 def place_of(meta: Mapping[str, Any]) -> str:
-    """The `file:line` of a node's innermost frame outside PyTorch itself, or else its module's class."""
+    """The `file:line` of a node's innermost frame outside PyTorch and attnc, or else its module's class."""
     frames = re.findall(r'File "(.*?)", line (\d+)', meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)]
+    own = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
     modules = [
         (getattr(kind, "__name__", str(kind)),) for _, kind in meta.get("nn_module_stack", {}).values()
     ]
@@ -133,7 +134,7 @@ class Translation:
     def _add_tensor(self, node: Node) -> BlockArgument:
         sizes, dtype = _signature(node)
         shape = [size if isinstance(size, int) else DYNAMIC_INDEX for size in sizes]
-        argument = self._add_argument(node, TensorType(ELEMENTS[dtype], shape))
+        argument = self._add_argument(node, TensorType(ELEMENT_TYPES[dtype], shape))
         self._sizes |= {(argument, axis): n for axis, n in enumerate(sizes) if not isinstance(n, int)}
         return argument
 
