@@ -11,10 +11,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ..analysis.tracer import Tracer
+from ..analysis.expr import loads_in
+from ..analysis.tracer import Tracer, access_of
 from ..dialects import rock
+from ..dialects.constants import FLOAT8
+from ..dialects.diagnostics import error_at
 from ..dialects.functions import defined_functions
 from ..dialects.rock_schedule import Schedule, ScheduleAttr
+from ..dialects.types import element_of
 from .problem import Problem
 from .schedules import choose_schedule
 from .targets import Target, target_named
@@ -53,6 +57,8 @@ def assign_schedules(
         return ScheduleAttr(preferred(problem) or choose_schedule(problem, target))
 
     for _, tracer, ops in fused_ops(module):
+        for op in () if target.has_float8 else ops:
+            _refuse_float8(Problem(op, tracer), target)
         schedules = [op.properties.get("schedule") or schedule_for(Problem(op, tracer)) for op in ops]
         for old, schedule in zip(ops, schedules, strict=True):
             softmax, arch = BoolAttr.from_bool(old.has_softmax), StringAttr(target.name)
@@ -60,3 +66,12 @@ def assign_schedules(
                 old, enableSoftmax=softmax, arch=arch, schedule=schedule
             )
             Rewriter.replace_op(old, new)
+
+
+def _refuse_float8(problem: Problem, target: Target) -> None:
+    new = problem.appended.elements if problem.appended else []
+    read = problem.exact.function, problem.visible, problem.sink, problem.computed_q, *problem.scales, *new
+    loads = loads_in(*(x for x in read if x is not None))
+    if any(element_of(x.value) == FLOAT8 for x in (problem.k, problem.v, *map(access_of, loads))):
+        cause = f"reading {FLOAT8} needs sm_89 or later, not {target.name}; i8 works on every GPU"
+        raise error_at(problem.op, f"{problem.op.name}: {cause}")

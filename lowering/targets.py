@@ -25,6 +25,10 @@ class Target:
         return self.capability == 0
 
     @property
+    def has_float8(self) -> bool:
+        return self.interpreted or self.capability >= 89
+
+    @property
     def has_copy_engine(self) -> bool:
         return self.capability >= 90
 

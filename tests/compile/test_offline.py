@@ -113,6 +113,11 @@ def test_f32_runs_on_the_matrix_units():
     assert "TF32" in build(generated(1024, 1024, element="f32", depth=32), "sm_80", "streaming")
 
 
+@pytest.mark.parametrize(("arch", "stored"), [("sm_80", "i8"), ("sm_89", "f8")])
+def test_the_oldest_gpu_for_each_8_bit_cache(arch, stored):
+    build(generated(1, 8192, f"-kv_dtype {stored} -page_size 16 -append"), arch, "split", FEW_SPILLS)
+
+
 def test_largest_head_size():
     build(generated(1024, 1024, depth=512), "sm_90", "streaming", FEW_SPILLS)
 
