@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import torch
@@ -12,6 +14,9 @@ from torch import Tensor
 from .attention_op import call, call_with_mods, is_distributed
 from .layouts import unpack
 from .mods import stand_ins
+from .signature import check_is_dense
+
+_NAME = str, type(None)
 
 
 def attention(
@@ -67,15 +72,16 @@ def attention(
         k_new, v_new: One for each query. They are written to k and v after the first `cache_seqlens` keys.
         rotary_cos, rotary_sin: [position, pairs]. They rotate q and k_new: neighbours, or else the halves.
     """
+    if type(q) is not Tensor:
+        check_is_dense("q", q)
     if qkv_layout is None and cu_seqlens_q is not None:
-        qkv_layout = "thd_bshd" if cu_seqlens_k is None else "thd"
-    if k is None or v is None or torch.compiler.is_compiling():
+        qkv_layout = "thd_bshd" if cu_seqlens_k is None and k is not None else "thd"
+    if k is None or v is None or not isinstance(qkv_layout, _NAME) or torch.compiler.is_compiling():
         q, k, v, layout = unpack(q, k, v, qkv_layout)
     else:
         layout = _layout(qkv_layout)
-    if isinstance(cache_seqlens, int | torch.SymInt):
-        batch = q.shape[layout.index("b")] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
-        cache_seqlens = q.new_full((batch,), cache_seqlens, dtype=torch.int64)
+    if cache_seqlens is not None and type(cache_seqlens) is not Tensor:
+        cache_seqlens = _for_each_sequence(cache_seqlens, q, layout, cu_seqlens_q)
     if k_scale is not None or v_scale is not None:
         k_scale, v_scale = _as_tensor(k_scale, q), _as_tensor(v_scale, q)
     left, right = (-1, -1) if window_size is None else _sides(window_size)
@@ -84,8 +90,24 @@ def attention(
         *(q, k, v, alibi_slopes, sinks, bias, mask, cache_seqlens, page_table, cu_seqlens_q, cu_seqlens_k),
         *(k_scale, v_scale, k_new, v_new, rotary_cos, rotary_sin),
     )
-    scale = None if softmax_scale is None else float(softmax_scale)
-    options = layout, scale, causal, left, right, float(softcap or 0), rotary_interleaved, return_lse, ""
+    try:  # The options are a key of the cache, so none may stay a tensor, whose value can change.
+        scale, cap = None if softmax_scale is None else float(softmax_scale), float(softcap or 0)
+        options = (
+            layout,
+            scale,
+            bool(causal),
+            left,
+            right,
+            cap,
+            bool(rotary_interleaved),
+            bool(return_lse),
+            "",
+        )
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(
+            "attention: softmax_scale and softcap must each be one number;"
+            " causal, rotary_interleaved and return_lse must each be one bool"
+        ) from None
     if not type(q) is type(k) is Tensor and (is_distributed(q) or is_distributed(k)):
         from .distributed import attend_sharded
 
@@ -96,6 +118,11 @@ def attention(
 def attend_locally(tensors: Sequence[Any], options: Sequence[Any], score_mod: Any, mask_mod: Any) -> Any:
     if score_mod is None and mask_mod is None:
         return call(tensors, [], [], options)
+    for mod in (score_mod, mask_mod):
+        if not (mod is None or callable(mod)):
+            raise TypeError(
+                f"attention: a score_mod or mask_mod must be a function, not {type(mod).__name__}"
+            )
     if torch.compiler.is_dynamo_compiling():
         from .traced_mods import begin, finish
     else:
@@ -114,14 +141,27 @@ def _layout(qkv_layout: str | None) -> str:
     return unpack(nothing, nothing, nothing, qkv_layout)[3]
 
 
-def _as_tensor(scale: Tensor | float | None, q: Tensor) -> Tensor | None:
-    return q.new_full((), scale, dtype=torch.float32) if isinstance(scale, float | int) else scale
+def _for_each_sequence(length: Any, q: Tensor, layout: str, starts: Tensor | None) -> Any:
+    """What is not a number is left to the checks of tensors, and so is a q or `starts` that does not fit."""
+    if not isinstance(length, Integral | torch.SymInt):
+        return length
+    sizes = dict(zip(layout, q.shape, strict=False))
+    batch = max(starts.numel() - 1, 0) if isinstance(starts, Tensor) else sizes.get("b", 1)
+    return q.new_full((batch,), length, dtype=torch.int64)  # pyright: ignore[reportArgumentType]
+
+
+def _as_tensor(scale: Any, q: Tensor) -> Tensor | None:
+    if scale is None or type(scale) is Tensor or not isinstance(scale, Real):
+        return scale  # pyright: ignore[reportReturnType]
+    return q.new_full((), scale, dtype=torch.float32)  # pyright: ignore[reportArgumentType]
 
 
 def _sides(window_size: Sequence[int | None]) -> tuple[int, int]:
-    if not isinstance(window_size, tuple | list) or len(window_size) != 2:
+    try:
+        left, right = window_size
+        return -1 if left is None else operator.index(left), -1 if right is None else operator.index(right)
+    except (TypeError, ValueError):
         raise ValueError(
-            "attention: window_size must be (left, right); a causal window of W keys is (W - 1, 0)"
-        )
-    left, right = window_size
-    return -1 if left is None else left, -1 if right is None else right
+            "attention: window_size must be (left, right), two integers, with -1 for no limit;"
+            " a causal window of W keys is (W - 1, 0)"
+        ) from None

@@ -9,12 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _functorch  # pyright: ignore[reportAttributeAccessIssue]
+from torch.autograd import forward_ad
+from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.diagnostics import CompileError
 from ..runtime.compiled import CompiledGraph
 from .attention_graph import attention_module
 from .mods import Scalar
-from .signature import Options, Signature, Tensors, output_shapes, signature_of
+from .signature import Options, Signature, Tensors, check_is_dense, output_shapes, signature_of
 
 _MAX_SHAPES = 4096
 _PLAIN = Tensor, torch.nn.Parameter
@@ -45,6 +48,11 @@ def call(tensors: Sequence[Any], captured: list[Tensor], integers: list[int], op
             "attention: other arguments can be DTensors only if q or k is one, and a mod cannot capture any"
         )
     named = Tensors(*tensors)
+    for name, x in zip(Tensors._fields, tensors, strict=True):
+        if x is not None:
+            check_is_dense(name, x)
+    if not torch.compiler.is_compiling():
+        _refuse_transforms(given)
     is_served = named.page_table is not None or named.k_new is not None
     if is_served and torch.is_grad_enabled() and any(x.requires_grad for x in given):
         raise ValueError(
@@ -71,6 +79,16 @@ def is_distributed(x: Any) -> bool:
     return type(x) not in _PLAIN and hasattr(x, "device_mesh")
 
 
+def _refuse_transforms(given: list[Tensor]) -> None:
+    """In forward mode PyTorch would take the derivative to be 0."""
+    for x in given:
+        if _functorch.is_batchedtensor(x):
+            raise NotImplementedError("attnc.attention has no rule for vmap: fold that axis into the batch")
+        is_tracked = _functorch.is_gradtrackingtensor(x) and x.requires_grad and torch.is_grad_enabled()
+        if is_tracked or forward_ad.unpack_dual(x).tangent is not None:
+            raise NotImplementedError("attnc.attention has no derivatives: it is for inference")
+
+
 def _may_skip_dispatch(given: list[Any]) -> bool:
     """PyTorch's dispatcher takes longer than a launch. It is needed only if something watches the op."""
     for x in given:
@@ -80,13 +98,18 @@ def _may_skip_dispatch(given: list[Any]) -> bool:
         torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
+        or forward_ad._current_level >= 0
         or given[0].is_meta
     )
 
 
 def _run(tensors: Sequence[Any], captured: list[Tensor], integers: list[int], options: Sequence[Any]) -> Any:
     given = [x for x in tensors if x is not None]
-    key = options, *[x is not None and (x.shape, x.dtype) for x in tensors]
+    try:
+        key = options, *[x is not None and (x.shape, x.dtype) for x in tensors]
+    except RuntimeError:  # A nested tensor has no shape.
+        signature_of(Tensors(*tensors), captured, len(integers), Options(*options))
+        raise
     if captured:
         device = given[0].device
         given += [x.to(device) if x.ndim == 0 else x for x in captured]
@@ -111,6 +134,7 @@ def _check(
     if len(_graphs) >= _MAX_SHAPES:
         _graphs.clear()
     is_empty = any(x is not None and x.numel() == 0 for x in (*tensors[:3], tensors.page_table))
+    is_empty |= tensors.cu_seqlens_q is not None and len(tensors.cu_seqlens_q) == 1
     graph = _graphs[key] = None if is_empty else _graph(signature)
     return graph
 
@@ -137,6 +161,12 @@ def _implementation(*arguments: Any) -> tuple[Tensor, Tensor]:
     with torch.no_grad():
         results = _run(tensors, captured, integers, options)
     return results if options.return_lse else (results, results.new_empty(0, dtype=torch.float32))
+
+
+def module_of(*arguments: Any) -> ModuleOp:
+    """The IR that a call of the op runs."""
+    tensors, captured, integers, options = _split(arguments)
+    return attention_module(signature_of(tensors, captured, len(integers), options))
 
 
 def _fake(*arguments: Any) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from torch import Tensor
 
+from .signature import check_is_dense
+
 _ORDERS = ({*"bshd"}, {*"thd"})
 
 
@@ -13,7 +15,7 @@ def unpack(
     """Views of q, k and v, and a layout such as `bshd_bshd_bshd`. Which are given tells the packing."""
     if k is None and v is not None:
         raise ValueError("attention: v is given without k; k alone holds both")
-    parts = (layout or "bshd").removeprefix("paged_kv_").split("_")
+    parts = str(layout or "bshd").removeprefix("paged_kv_").split("_")
     orders = [part.replace("3", "").replace("2", "") for part in parts]
     if len(parts) > 3 or not all(len({*order}) == len(order) and {*order} in _ORDERS for order in orders):
         raise ValueError(
@@ -27,6 +29,7 @@ def unpack(
 
 
 def _unbind(name: str, x: Tensor, count: str, part: str, may_be_packed: bool) -> tuple[Tensor, ...]:
+    check_is_dense(name, x)
     if part.isalpha() and part.endswith("hd"):
         part = part.replace("h", f"{count}h")
     fits = may_be_packed and part.replace(count, "", 1).isalpha() and count in part

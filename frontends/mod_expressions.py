@@ -60,8 +60,21 @@ def _power(base: Expr, exponent: Expr) -> Expr | None:
     return power(narrow(base, f32), narrow(exponent, f32))
 
 
+def _sign(x: Expr) -> Expr:
+    x, zero, one = _promoted(x, ZERO, ONE)
+    return select(x > zero, one, select(x < zero, -one, zero))
+
+
 def _bitwise(name: str) -> Callable[..., Expr | None]:
     return lambda a, b: None if a.kind.is_float or b.kind.is_float else apply(name, *_promoted(a, b))
+
+
+def _shift(combine: Callable[[Expr, int], Expr]) -> Callable[..., Expr | None]:
+    def shift(x: Expr, bits: Expr) -> Expr | None:
+        fits = x.kind is bits.kind is Kind.INT and bits.is_const and 0 <= bits.data < 63
+        return combine(x, 2**bits.data) if fits else None
+
+    return shift
 
 
 def _extremum(name: str, on_booleans: str) -> Callable[..., Expr]:
@@ -83,6 +96,8 @@ _STEPS: dict[str, Callable[..., Expr | None]] = {
     "floordiv": _floor_divide,
     "mod": _remainder,
     "pow": _power,
+    "lshift": _shift(Expr.__mul__),
+    "rshift": _shift(Expr.__floordiv__),
     "square": lambda x: _power(x, const(2)),
     "gt": lambda a, b: _STEPS["lt"](b, a),
     "ge": lambda a, b: _STEPS["le"](b, a),
@@ -92,16 +107,17 @@ _STEPS: dict[str, Callable[..., Expr | None]] = {
     "invert": lambda x: ~x if x.kind is Kind.BOOL else None if x.kind.is_float else -1 - x,
     "floor": lambda x: apply("floor", x) if x.kind.is_float else x,
     "ceil": lambda x: apply("ceil", x) if x.kind.is_float else x,
+    "sign": _sign,
     "relu": lambda x: maximum(*_promoted(x, ZERO)),
     "reciprocal": lambda x: 1 / narrow(x, f32),
     "sigmoid": lambda x: 1 / (apply("exp", -narrow(x, f32)) + 1),
     "log1p": lambda x: apply("log", narrow(x, f32) + 1),
     "logical_and": lambda a, b: narrow(a, i1) & narrow(b, i1),
     "logical_or": lambda a, b: narrow(a, i1) | narrow(b, i1),
+    "logical_xor": lambda a, b: ~equal(narrow(a, i1), narrow(b, i1)),
     "logical_not": lambda x: ~narrow(x, i1),
     "where": lambda condition, a, b: select(narrow(condition, i1), *_promoted(a, b)),
     "masked_fill": lambda x, condition, fill: select(narrow(condition, i1), *_promoted(fill, x)),
-    "like": lambda x, fill: convert(fill, _TYPES[_promoted(x)[0].kind]),
     "bool": lambda x: narrow(x, i1),
     "int": lambda x: convert(x, i64),
     "float": lambda x: narrow(x, f32),

@@ -5,10 +5,12 @@ That takes microseconds, so it is done at every call, and no record can go stale
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
+import numpy
 import torch
 
 SCORE, BATCH, HEAD, QUERY, KEY = range(5)
@@ -24,9 +26,22 @@ _ALIASES = {
 }
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_SHIFTS = ("lshift", "rshift")
 _OFFSETS = ("add", "sub", "minimum", "maximum", "getitem", *_COMPARISONS)
 """An integer in one of these may be a position that changes at each call, so it is passed at run time."""
-_CASTS = {"float": torch.float32, "double": torch.float32, "int": torch.int64, "long": torch.int64}
+_CASTS = {
+    **dict.fromkeys(("float", "double", "half", "bfloat16"), torch.float32),
+    **{"int": torch.int64, "long": torch.int64, "bool": torch.bool},
+}
+_PROMOTING = (
+    *("add", "sub", "mul", "floordiv", "mod", "pow", "and", "or", "xor", *_SHIFTS, "minimum"),
+    *("maximum", "where", "neg", "abs", "invert", "square", "sign", "floor", "ceil", "relu"),
+)
+_TYPES = {
+    **dict.fromkeys((*_COMPARISONS, "true", "false", "bool"), torch.bool),
+    **dict.fromkeys(("logical_and", "logical_or", "logical_xor", "logical_not"), torch.bool),
+    **dict.fromkeys(("int", "integer"), torch.int64),
+}
 
 
 class Record:
@@ -46,19 +61,35 @@ class Record:
         numbers = [str(self._value(x, name in _OFFSETS).number) for x in operands]
         return self.add(" ".join([name, *numbers]))
 
+    def dtype(self, number: int) -> torch.dtype:
+        """That of a value, for a mod that casts to it."""
+        types, tensors = [torch.float32, *[torch.int64] * KEY], iter(self.tensors)
+        for name, *numbers in map(str.split, self.steps[: max(number - KEY, 0)]):
+            operands = [types[int(n)] for n in numbers]
+            if name == "tensor":
+                types.append(next(tensors).dtype)
+            elif name in _PROMOTING:
+                types.append(functools.reduce(torch.promote_types, operands))
+            elif name in ("getitem", "masked_fill"):
+                types.append(operands[0])
+            else:
+                types.append(_TYPES.get(name.partition(":")[0], torch.float32))
+        return types[number]
+
     def _value(self, x: Any, is_offset: bool) -> Scalar:
         if isinstance(x, Scalar):
             return x
         if isinstance(x, torch.Tensor):
             self.tensors.append(x)
             return self.add("tensor")
-        if isinstance(x, bool | torch.SymBool):
+        if isinstance(x, bool | numpy.bool_ | torch.SymBool):
             return self.add("true" if x else "false")
         if isinstance(x, Integral | torch.SymInt):
-            if is_offset and x != 0 and abs(x) < RUN_TIME_INTEGERS:
-                self.integers.append(x if isinstance(x, torch.SymInt) else int(x))
+            number: Any = x if isinstance(x, torch.SymInt) else int(x)
+            if is_offset and number != 0 and abs(number) < RUN_TIME_INTEGERS:
+                self.integers.append(number)
                 return self.add("integer")
-            return self.add(f"int:{int(x)}")
+            return self.add(f"int:{int(number)}")
         if isinstance(x, Real | torch.SymFloat):
             return self.add(f"float:{float(x)}")
         raise TypeError(f"a score_mod or mask_mod computes on numbers and tensors, not on {type(x).__name__}")
@@ -74,33 +105,40 @@ class Record:
             low, high = options.get("min", low), options.get("max", high)
             x = x if low is None else self.step("maximum", x, low)
             return self._value(x, False) if high is None else self.step("minimum", x, high)
-        if name in ("to", "type", "bool") or name in _CASTS:
-            types = [
-                t for t in (*operands, options.get("dtype"), _CASTS.get(name)) if isinstance(t, torch.dtype)
-            ]
-            return self._cast(self._value(x, False), torch.bool if name == "bool" else (*types, None)[0])
+        if name in ("to", "type", "type_as", "clone", "detach", "contiguous") or name in _CASTS:
+            wanted = (getattr(t, "dtype", t) for t in (*operands[1:], *options.values(), _CASTS.get(name)))
+            return self._cast(
+                self._value(x, False), next((t for t in wanted if isinstance(t, torch.dtype)), None)
+            )
         if name in ("new_ones", "new_zeros", "new_full", "ones_like", "zeros_like", "full_like"):
             fill = options.get("fill_value", operands[-1]) if "full" in name else 1 if "ones" in name else 0
-            return self._cast(self.step("like", x, fill), options.get("dtype"))
+            return self._cast(self._value(fill, False), options.get("dtype") or self._value(x, False).dtype)
         if name == "div" and options.get("rounding_mode") == "floor":
             return self.step("floordiv", *operands)
-        if options:
+        if name == "where":
+            named = [options[key] for key in ("condition", "input", "other") if key in options]
+            return self.step(name, *operands, *named)
+        if options and options != {"inplace": False}:
             raise TypeError(f"{name} takes no keyword arguments in a score_mod or mask_mod")
         return self.step(name, *operands)
 
     def _cast(self, x: Scalar, dtype: torch.dtype | None) -> Scalar:
         if dtype is None:
             return x
+        if dtype in (torch.uint8, torch.int8, torch.int16):
+            raise TypeError(f"a score_mod or mask_mod has wide integers only, and cannot cast to {dtype}")
         return self.step("bool" if dtype == torch.bool else "float" if dtype.is_floating_point else "int", x)
 
 
 class Scalar:
     """Stands for a score, an index, or what is computed from them."""
 
-    dtype = torch.float32
-
     def __init__(self, record: Record, number: int):
         self.record, self.number, self.device = record, number, record.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.record.dtype(self.number)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Scalar:
@@ -123,6 +161,16 @@ class Scalar:
     def __bool__(self) -> bool:
         raise TypeError("a score_mod or mask_mod cannot branch on its arguments: use torch.where, &, | and ~")
 
+    def __pos__(self) -> Scalar:
+        return self
+
+    def __float__(self) -> Any:
+        raise TypeError(
+            "the arguments of a score_mod or mask_mod are not Python numbers:"
+            " use the functions of torch, and index only tensors with them"
+        )
+
+    __index__ = __float__
     __iter__ = None  # or Python would iterate by indexing, without end
 
 
@@ -139,7 +187,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Scalar]:
     return lambda self, *others: self.record.step(name, self, *others)
 
 
-for _name in (*_ARITHMETIC, *_COMPARISONS, "neg", "abs", "invert"):
+for _name in (*_ARITHMETIC, *_SHIFTS, *_COMPARISONS, "neg", "abs", "invert"):
     setattr(Scalar, f"__{_name}__", _operator(_name))
-for _name in _ARITHMETIC:
+for _name in (*_ARITHMETIC, *_SHIFTS):
     setattr(Scalar, f"__r{_name}__", _operator(_name, reflected=True))

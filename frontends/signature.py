@@ -90,6 +90,7 @@ def signature_of(tensors: Tensors, captured: list[Tensor], integers: int, option
     check("q", FLOATS, q_order.translate(of_queries))
     check("cu_seqlens_q", _INTEGERS, "B")
     if "B" in check.sizes:
+        _require(check.sizes["B"] > 0, "cu_seqlens_q is empty; with no sequences it is [0]")
         check.sizes["b"] = check.sizes["B"] - 1
     check("k", (dtype, *NARROW), k_axes)
     check("v", (dtype, *NARROW), v_axes)
@@ -123,8 +124,21 @@ def signature_of(tensors: Tensors, captured: list[Tensor], integers: int, option
     ]
     for x in captured:
         _require(x.dtype in ELEMENT_TYPES, f"a score_mod or mask_mod cannot read a tensor of {x.dtype}")
+        _require(
+            x.ndim == 0 or x.device == tensors.q.device,
+            f"a score_mod or mask_mod reads a tensor on {x.device}, but q is on {tensors.q.device}",
+        )
     free = [Argument("captured", x.dtype, "?" * x.ndim) for x in captured]
     return Signature(options, (*sorted(check.arguments, key=_place), *free), integers, tuple(static))
+
+
+def check_is_dense(name: str, x: object) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"attention: {name} must be a torch.Tensor, not {type(x).__name__}")
+    if x.is_nested:
+        raise ValueError(f"attention: {name} is nested; give its values, and its offsets as cu_seqlens")
+    if x.layout is not torch.strided:
+        raise ValueError(f"attention: {name} must be dense, not {x.layout}")
 
 
 def _place(argument: Argument) -> int:
@@ -187,6 +201,7 @@ class _Checker:
         """A tensor that is `broadcast` may have axes of size 1 and, unless `whole`, lack the first ones."""
         if (x := getattr(self.tensors, name)) is None:
             return
+        check_is_dense(name, x)
         _require(x.dtype in dtypes, f"{name} must be {' or '.join(map(str, dtypes))}, not {x.dtype}")
         device = self.tensors.q.device
         _require(x.device == device, f"{name} is on {x.device}, but q is on {device}")

@@ -24,6 +24,14 @@ def mods(device):
         "alibi": {"score_mod": lambda s, b, h, i, j: s - (slopes[h] * (i - j)).abs() / 4},
         "powers": {"score_mod": lambda s, b, h, i, j: s + 2 ** -(h + 1.0) * (j - i).float().clamp(-5, max=9)},
         "cap": {"score_mod": lambda s, b, h, i, j: torch.where(j % 3 == 1, -math.inf, torch.tanh(s / 2) * 2)},
+        "casts": {
+            "score_mod": lambda s, b, h, i, j: (
+                torch.nn.functional.relu(s.clone()) * ((i > j).to(s) + (i > 9).type_as(s))
+                + slopes[(j > 20).to((i - b).dtype)] * torch.sign(i - j)
+                + torch.where(j > 5, torch.full_like(j, 0.5, dtype=s.dtype), other=0.0)
+            ),
+            "mask_mod": lambda b, h, i, j: torch.logical_xor((i - j) >> 3 == -1, j << 1 > 70),
+        },
         "documents": {"mask_mod": lambda b, h, i, j: (documents[b, i] == documents[b, j]) & (j <= i)},
         "blocks": {"mask_mod": lambda b, h, i, j: ((i - j) // 7 % 2 == 0) ^ ~(j // prefix[b] < 2)},
         "combined": {
@@ -72,6 +80,9 @@ def test_a_call_sees_what_its_mod_captures_now_and_integers_need_no_new_kernel(m
         (lambda b, h, i, j: torch.ones(2, 53)[b] > 0, "needs an index for each axis"),
         (lambda b, h, i, j: torch.ones(53)[i, j] > 0, "too many indices"),
         (lambda b, h, i, j: torch.ones(53, 2)[j, :] > 0, "not on slice"),
+        (lambda b, h, i, j: j.to(torch.uint8) > 0, "cannot cast to torch.uint8"),
+        (lambda b, h, i, j: j < [3, 4][b], "not Python numbers"),
+        (lambda b, h, i, j: torch.ones(53, device="meta")[j] > 0, "reads a tensor on meta"),
         (lambda b, h, i, j: None, "not on NoneType"),
     ],
 )

@@ -108,6 +108,31 @@ def test_only_the_backward_pass_is_refused(trained, backend):
 
 
 @pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f, q: torch.func.jvp(f, (q,), (q,)),
+        lambda f, q: torch.func.vjp(f, q),
+        lambda f, q: torch.vmap(f)(q[None]),
+    ],
+)
+def test_function_transforms_are_refused(transform):
+    q, k, v = tensors("cpu")
+    with pytest.raises(NotImplementedError, match=r"attnc\.attention has no"):
+        transform(lambda q: attnc.attention(q, k, v), q)
+
+
+def test_an_exported_program_takes_other_sizes():
+    class Layer(torch.nn.Module):
+        def forward(self, q, k, v):
+            return attnc.attention(q, k, v, mask_mod=lambda b, h, i, j: j <= i + k.shape[1] - q.shape[1])
+
+    sizes = [{1: torch.export.Dim.DYNAMIC}] * 3
+    exported = torch.export.export(Layer(), tuple(tensors("cpu")), dynamic_shapes=sizes).module()
+    given = tensors("cpu", queries=9, keys=70)
+    torch.testing.assert_close(exported(*given), attnc.attention(*given, causal=True))
+
+
+@pytest.mark.parametrize(
     ("heads", "kv_heads", "depth"), [(8, 8, 64), (32, 8, 128), (64, 8, 64), (14, 2, 256)]
 )
 @pytest.mark.parametrize("window", [-1, 127])

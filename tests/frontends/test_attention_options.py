@@ -3,6 +3,7 @@
 import math
 
 import attnc
+import numpy
 import pytest
 import torch
 from support.attention import named
@@ -96,6 +97,27 @@ def test_empty_tensors(sizes):
     assert out.shape == q.shape and not out.any() and (lse == -math.inf).all()
 
 
+def test_a_ragged_batch_of_no_sequences():
+    q, k, v, starts = *(x[0] for x in tensors("cpu")), torch.tensor([0])
+    assert torch.equal(attnc.attention(q, k, v, cu_seqlens_q=starts, cu_seqlens_k=starts), q * 0)
+
+
+def test_options_may_be_scalars_of_numpy_or_torch_and_are_read_at_each_call():
+    given, left, causal = tensors("cpu"), torch.tensor(3), torch.tensor(True)
+    for _ in range(2):
+        out = attnc.attention(*given, window_size=[left, -1], causal=causal, cache_seqlens=numpy.int64(40))
+        plain = {"window_size": (int(left), -1), "causal": bool(causal)}
+        assert torch.equal(out, check(*given, cache_seqlens=torch.tensor([40, 40]), **plain))
+        left += 5
+        causal.logical_not_()
+
+
+@pytest.mark.parametrize("name", ["q", "k", "mask", "cache_seqlens", "k_scale", "mask_mod"])
+def test_an_argument_of_another_type_is_named(name):
+    with pytest.raises(TypeError, match=f"attention: .*{name} must be a .*, not list"):
+        attnc.attention(**dict(zip("qkv", tensors("cpu"), strict=True)) | {name: [1, 2]})
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -118,6 +140,14 @@ def test_empty_tensors(sizes):
         (lambda q, k, v: {"mask": noise(53).long()}, "mask must be torch.bool or"),
         (lambda q, k, v: {"window_size": 128}, r"window_size must be \(left, right\)"),
         (lambda q, k, v: {"window_size": (-2, 0)}, "at least 0, or -1"),
+        (lambda q, k, v: {"window_size": (4.5, 0)}, "two integers"),
+        (lambda q, k, v: {"causal": noise(3, 3) > 0}, "must each be one bool"),
+        (lambda q, k, v: {"softmax_scale": noise(4)}, "must each be one number"),
+        (lambda q, k, v: {"qkv_layout": ["bhsd"]}, "unknown qkv_layout"),
+        (lambda q, k, v: {"qkv_layout": "thd", "cache_seqlens": 3}, "q is thd if and only if"),
+        (lambda q, k, v: {"q": q[0], "cu_seqlens_q": LENGTHS[:0]}, "cu_seqlens_q is empty"),
+        (lambda q, k, v: {"q": torch.nested.as_nested_tensor(q, layout=torch.jagged)}, "q is nested"),
+        (lambda q, k, v: {"k": k.to_sparse()}, "k must be dense"),
         (lambda q, k, v: {"softcap": -1.0}, "softcap must be positive"),
         (lambda q, k, v: {"cache_seqlens": noise(2)}, "cache_seqlens must be torch.int32 or"),
         (lambda q, k, v: {"k_scale": 0.5}, "k_scale is for a k of 8 bits"),
