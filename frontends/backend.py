@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,13 @@ def compile_graph(
     settings = {**list_mode_options(mode or "default")}
     settings |= {name.replace("-", "_"): value for name, value in (options or {}).items()}
     threshold = settings.pop("mask_threshold", None)
-    if threshold is not None and not threshold < 0:
-        raise ValueError(f"mask_threshold must be negative, not {threshold}")
+    if threshold is not None and not (isinstance(threshold, Real) and float(threshold) < 0):
+        raise ValueError(f"mask_threshold must be negative, not {threshold!r}")
+    matcher = TosaToRock(None if threshold is None else float(threshold))
     settings[_HOOK] = _FuseAttention(
-        TosaToRock(threshold), float_inputs(module), settings.get(_HOOK, getattr(config, _HOOK))
+        matcher,
+        float_inputs(module),
+        settings.get(_HOOK, getattr(config, _HOOK)),
     )
     with config.patch(settings), tracing(module, Refusals()) as decompositions:
         compiled: Any = compile_fx(

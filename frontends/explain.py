@@ -13,16 +13,17 @@ from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, reset_code
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._guards import TracingContext
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from ..dialects.functions import entry_function
 from ..dialects.printer import to_text
 from ..lowering import explain as report
-from ..lowering.targets import TARGETS
+from ..lowering.targets import TARGETS, Target
 from ..passes import TosaToRock
 from ..runtime.scheduler import Scheduler
 from .aten_rules import MATMULS, kind_of, rule_for
+from .attention_op import module_of
 from .backend import tracing
 from .python_floats import float_inputs
 from .regions import softmax_of, value_of
@@ -57,6 +58,10 @@ class Explanation:
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Calls `fn` once, with its attention fused and without Inductor."""
+    if not callable(fn):
+        raise TypeError(
+            f"explain takes a function, not {type(fn).__name__}; for a file, run attn-opt --explain"
+        )
     backend = ExplainingBackend()
     limits = {"recompile_limit": _NO_LIMIT, "accumulated_recompile_limit": _NO_LIMIT}
     try:
@@ -88,6 +93,8 @@ class ExplainingBackend:
             for part in (x for x in traced.modules() if isinstance(x, GraphModule)):
                 findings += rewrite(part.graph, TosaToRock(), has_backward, floats)
                 part.recompile()
+                for node in part.graph.nodes:
+                    self._record_call(node)
             self._record(refusals, findings)
             self.graphs.append(traced)
             return make_boxed_func(traced)
@@ -100,6 +107,20 @@ class ExplainingBackend:
                 decompositions=decompositions,
                 keep_inference_input_mutations=True,
             )(module, example_inputs)
+
+    def _record_call(self, node: Node) -> None:
+        """A call of `attnc.attention` has no softmax in the graph. One that writes is inside another op."""
+        title = f"{place_of(node.meta)}: attnc.attention is one rock.attention"
+        if node.target is torch.ops.attnc.attention.default:
+            module = module_of(*map_arg(node.args, value_of))
+            details = report.explain(module.clone(), _target(module, node.all_input_nodes[0]))
+            self.explanation.modules.append(module)
+            self.explanation.reports.append("\n".join([title, *details.splitlines()[1:]]))
+        elif node.args and node.args[0] is torch.ops.attnc.append_and_attend.default:
+            self.explanation.reports.append(f"{title}, which also writes the cache")
+        else:
+            return
+        self.explanation.fused += 1
 
     def _record(self, refusals: Refusals, findings: Sequence[Finding]) -> None:
         explanation, left = self.explanation, [(place_of(meta), reason) for meta, reason in refusals.entries]
@@ -124,17 +145,20 @@ def _report(finding: Finding) -> str:
         return report.not_fused(place, _named(end), reason)
     if not finding.is_fused and (noise := next(filter(_is_random, attempt.region.inputs), None)):
         return report.not_fused(place, _named(noise), HAS_DROPOUT)
-    device = value_of(finding.softmax).device
-    target = Scheduler(attempt.source, None).target(device) if device.type == "cuda" else TARGETS["sm_90"]
     if not any(op.name == "tosa.reduce_sum" for op in attempt.source.walk()):
         return report.not_fused(place, _named(attempt.region.nodes[-1]), "the sum does not divide it next")
-    lines = [report.explain(attempt.source.clone(), target)]
+    lines = [report.explain(attempt.source.clone(), _target(attempt.source, finding.softmax))]
     if finding.is_fused and finding.stays:
         lines.append(report.SOFTMAX_STAYS)
     elif not finding.is_fused:
         opaque = [x for x in attempt.region.inputs if x.op == "call_function" and _reads_a_product(x)]
         lines += [f"{_named(node)} is computed by PyTorch" for node in opaque]
     return "\n  ".join(lines)
+
+
+def _target(module: ModuleOp, node: Node) -> Target:
+    device = value_of(node).device
+    return Scheduler(module).target(device) if device.type == "cuda" else TARGETS["sm_90"]
 
 
 def _named(node: Node) -> str:

@@ -3,6 +3,7 @@
 import inspect
 
 import attnc
+import pytest
 import torch
 import torch.nn.functional as F
 from attnc import explain
@@ -55,3 +56,21 @@ def test_the_function_runs_once_and_leaves_nothing_compiled():
     before[:, :, 4] += 1
     assert steps == 1 and torch.equal(cache, before)
     assert not torch._dynamo.eval_frame._debug_get_cache_entry_list(step.__code__)
+
+
+def test_calls_of_attention_are_reported(device):
+    def step(q, k, v):
+        out = attnc.attention(q, k, v, qkv_layout="bhsd", causal=True, mask_mod=lambda b, h, i, j: j != 3)
+        new = {"k_new": out, "v_new": out, "cache_seqlens": 0}
+        return attnc.attention(q, k, v, qkv_layout="bhsd", **new)
+
+    explanation, start = explain(step, *qkv(device)), inspect.getsourcelines(step)[1]
+    first, second = explanation.reports
+    assert first.startswith(f"{__file__}:{start + 1}: attnc.attention") and "schedule:" in first
+    assert second.startswith(f"{__file__}:{start + 3}: attnc.attention") and explanation.fused == 2
+    assert "rock.attention" in attnc.to_text(attnc.parse(explanation.mlir))
+
+
+def test_a_file_is_not_a_function():
+    with pytest.raises(TypeError, match="attn-opt --explain"):
+        explain("examples/sliding_window.mlir")
