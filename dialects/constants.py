@@ -29,7 +29,8 @@ from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import VerifyException
 
 FLOAT8 = Float8E4M3FNType()
-"""It is only stored, moved and cast."""
+"""It is only stored, moved and cast. A cast to it saturates."""
+FLOAT8_MAX = 448
 _FLOAT8_CODES = np.arange(128)
 _FLOAT8_SIZES = np.ldexp(
     _FLOAT8_CODES % 8 + 8.0 * (_FLOAT8_CODES > 7), np.maximum(_FLOAT8_CODES // 8, 1) - 10
@@ -105,9 +106,12 @@ def from_bits(bits: np.ndarray, element_type: Attribute) -> np.ndarray:
 
 
 def _float8_bits(values: np.ndarray) -> np.ndarray:
-    ties = (_FLOAT8_SIZES[:-1] + _FLOAT8_SIZES[1:]) / 2
-    lower, upper = (np.searchsorted(ties, np.abs(values), side) for side in ("left", "right"))
-    return np.asarray(np.where(lower % 2, upper, lower) + 128 * np.signbit(values), np.uint8)
+    sizes = np.abs(values if values.dtype.kind == "f" else values.astype(np.float64))
+    exponents = np.frexp(np.maximum(sizes, _FLOAT8_SIZES[8].astype(sizes.dtype)))[1]
+    # A mantissa that rounds up carries into the exponent. What is too large becomes NaN.
+    with np.errstate(all="ignore"):
+        codes = np.fmin(np.rint(np.ldexp(sizes, 4 - exponents)) + 8 * (exponents + 5).astype(np.int16), 127)
+    return np.asarray(codes.astype(np.uint8) | np.signbit(values).astype(np.uint8) << 7)
 
 
 def _bfloat16_bits(values: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import (
     AnyFloat,
     IntegerAttr,
     MemRefType,
+    StringAttr,
     TensorType,
     UnitAttr,
     container_of,
@@ -40,6 +41,8 @@ from .blockwise import DescriptorType
 from .types import require, shape_of
 
 WARPGROUP_ROWS = 64
+MAX_RINGS, MAX_SLOTS = 2, 4
+"""Each slot takes one of the 16 barriers that a program has."""
 
 
 @dataclass(frozen=True, order=True)
@@ -304,6 +307,44 @@ class RescaleOp(IRDLOperation):
 
 
 @irdl_op_definition
+class ShareOp(IRDLOperation):
+    """The `max` or `sum` of each row of a product, but only over what a thread holds: a quarter."""
+
+    name = "hopper.share"
+
+    product = operand_def(TensorType)
+    kind = prop_def(StringAttr)
+    result = result_def(TensorType)
+
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        require(self.kind.data in ("max", "sum"), "a share is a max or a sum")
+
+
+@irdl_op_definition
+class JoinTotalsOp(IRDLOperation):
+    """The sum of each row's four shares."""
+
+    name = "hopper.join_totals"
+
+    shares = operand_def(TensorType)
+    result = result_def(TensorType)
+
+
+@irdl_op_definition
+class RaisePeakOp(IRDLOperation):
+    """The largest of a row's four shares if that tops its limit, and otherwise its peak."""
+
+    name = "hopper.raise_peak"
+
+    shares = operand_def(TensorType)
+    peaks = operand_def(TensorType)
+    limits = operand_def(TensorType)
+    result = result_def(TensorType)
+
+
+@irdl_op_definition
 class ComputeFirstOp(IRDLOperation):
     """Keeps the assembler from moving the next wait ahead of the sums of the weights."""
 
@@ -341,7 +382,7 @@ Hopper = Dialect(
     [
         *(SpecializeOp, RingOp, BlockBuffersOp, ClaimOp, FetchBlockOp, AwaitFullOp, ReleaseOp, SlotOp),
         *(AwaitTurnOp, GiveTurnOp, TileBuffersOp, RescaleOp, FetchTileOp, AwaitTilesOp, ReadOp, RelayoutOp),
-        *(PackOp, UnpackOp, ComputeFirstOp, StartDotOp, AwaitDotsOp),
+        *(PackOp, UnpackOp, ShareOp, JoinTotalsOp, RaisePeakOp, ComputeFirstOp, StartDotOp, AwaitDotsOp),
     ],
     [LayoutAttr, SharedType, PendingType, RingType],
 )

@@ -7,7 +7,6 @@ import numpy as np
 from xdsl.dialects.builtin import i8
 from xdsl.ir import Operation, SSAValue
 
-from ..dialects.constants import FLOAT8
 from ..dialects.diagnostics import error_at
 from ..dialects.rock import ViewOp
 from ..dialects.rock_attention import FusedGemmsOp
@@ -23,8 +22,6 @@ from .sampling import Graph, Sliceable
 Points = tuple[np.ndarray, ...]
 """Some elements of a tensor, as one vector of indices for each axis."""
 
-_LARGEST_FLOAT8 = 448
-
 
 @dataclass(frozen=True)
 class Write:
@@ -37,11 +34,7 @@ class Write:
     def stored(self, error: np.ndarray | float = 0) -> np.ndarray:
         """8 bits round to nearest even, and saturate."""
         numbers, element = self.numbers + error, element_of(self.argument)
-        if element == i8:
-            return saturate(np.rint(numbers), np.dtype(np.int8))
-        return round_to(
-            numbers.clip(-_LARGEST_FLOAT8, _LARGEST_FLOAT8) if element == FLOAT8 else numbers, element
-        )
+        return saturate(np.rint(numbers), np.dtype(np.int8)) if element == i8 else round_to(numbers, element)
 
 
 def writes_of(graph: Graph) -> list[Write]:

@@ -95,6 +95,8 @@ def _from_elements(op: Operation, *elements: np.ndarray) -> np.ndarray:
 
 
 def _iota(op: Operation, size: np.ndarray) -> np.ndarray:
+    if size < 0:
+        raise ValueError(f"its size is {size}")
     return np.arange(int(size), dtype=numpy_dtype(element_of(op.results[0])))
 
 
@@ -118,7 +120,10 @@ def _affine(expression: AffineExpr, dims: Sequence[np.ndarray], symbols: Sequenc
 
 
 def view_shape(op: ViewOp, scalars: Sequence[np.ndarray]) -> list[int]:
-    return with_dynamic(shape_of(op.result), _ints(scalars[len(op.symbols) :]))
+    sizes = _ints(scalars[len(op.symbols) :])
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"one of its sizes is {min(sizes)}")
+    return with_dynamic(shape_of(op.result), sizes)
 
 
 def view_indices(

@@ -4,7 +4,7 @@ import numpy as np
 from xdsl.dialects.builtin import AnyFloat, BFloat16Type
 from xdsl.ir import Attribute
 
-from ..dialects.constants import FLOAT8, from_bits, numpy_dtype, to_bits
+from ..dialects.constants import FLOAT8, FLOAT8_MAX, from_bits, numpy_dtype, to_bits
 
 
 def is_float(element_type: Attribute) -> bool:
@@ -12,15 +12,15 @@ def is_float(element_type: Attribute) -> bool:
 
 
 def round_to(array: np.ndarray, element_type: Attribute) -> np.ndarray:
-    """The nearest values that the type holds. Ties go to even, and integers wrap."""
+    """The nearest values that the type holds. Ties go to even, integers wrap, and f8 saturates."""
     array, dtype = np.asarray(array), numpy_dtype(element_type)
     if dtype == np.bool_ and array.dtype != np.bool_:
         array = array & 1
     with np.errstate(all="ignore"):
         array = array.astype(dtype, copy=False)
-    if element_type == FLOAT8 or (
-        isinstance(element_type, BFloat16Type) and (array.view(np.uint32) & 0xFFFF).any()
-    ):
+    if element_type == FLOAT8:
+        return from_bits(to_bits(array.clip(-FLOAT8_MAX, FLOAT8_MAX), FLOAT8), FLOAT8)
+    if isinstance(element_type, BFloat16Type) and (array.view(np.uint32) & 0xFFFF).any():
         return from_bits(to_bits(array, element_type), element_type)
     return array
 

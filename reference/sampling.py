@@ -138,7 +138,8 @@ class Graph:
             if _is_known_up_front(op):
                 arrays = evaluate(op, operands)
             else:
-                arrays = map(placeholder, _result_shapes(op, operands), op.results)
+                with evaluating(op):
+                    arrays = [*map(placeholder, _result_shapes(op, operands), op.results)]
             self.outline.update(zip(op.results, arrays, strict=True))
         for op in self.computed:
             if isinstance(op, FusedGemmsOp) and op.row_starts is not None:

@@ -29,7 +29,6 @@ TOLERANCES: dict[Attribute, float] = {FLOAT8: 2**-2, bf16: 2**-6, f16: 2**-9, f3
 the order of summation matters more than one rounding does, and TF32 is still ten times too coarse."""
 
 _NEIGHBOURS = 32
-_ELEMENTS_PER_STEP = 1 << 22
 
 
 @dataclass
@@ -164,15 +163,21 @@ def _compare_caches(writes: Sequence[Write], before: Graph, left: Graph) -> list
                 np.concatenate([x.stored(sign * e) for x, e in zip(own, errors, strict=True)])
                 for sign in (-1, 1)
             ]
-            step = max(1, _ELEMENTS_PER_STEP // math.prod(shape[1:]))
-            for start in range(0, shape[0], step):
-                box = range(start, min(start + step, shape[0])), *whole(shape[1:])
-                inside = (points[0] >= start) & (points[0] < start + step)
-                low, high = (_comparable(before.read(argument, box)) for _ in bounds)
-                for expected, bound in zip((low, high), bounds, strict=True):
-                    expected[points[0, inside] - start, *points[1:, inside]] = bound[inside]
-                allowed = np.asarray(_underflow(element_of(argument)))
-                comparison.add(box, _comparable(left.read(argument, box)), low, high, allowed)
+            for first in range(shape[0]):
+                box, inside = (range(first, first + 1), *whole(shape[1:])), points[0] == first
+                old, actual = (graph.arguments[argument][within(box)] for graph in (before, left))
+                low, high, local = np.array(old), np.array(old), (0, *points[1:, inside])
+                low[local], high[local] = (bound[inside] for bound in bounds)
+                comparison.checked += actual.size
+                if len(
+                    suspects := np.argwhere(
+                        (actual != low) & (actual != high) & ~(np.isnan(actual) & np.isnan(low))
+                    )
+                ):
+                    part = tuple(map(range, suspects.min(0), suspects.max(0) + 1))
+                    arrays = [_comparable(array[within(part)]) for array in (actual, low, high)]
+                    comparison.checked -= arrays[0].size
+                    comparison.add((box[0], *part[1:]), arrays[0], arrays[1], arrays[2], np.zeros(()))
         comparisons.append(comparison)
     return comparisons
 

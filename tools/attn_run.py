@@ -17,7 +17,9 @@ from ..dialects.parser import load, parse, read_stream
 from ..dialects.types import shape_of
 from ..passes.migraphx_to_tosa import MigraphxToTosa
 from ..reference.caches import written_arguments
+from ..reference.interpreter import Evaluator
 from ..reference.properties import with_dynamic
+from ..reference.sampling import Graph
 from .arguments import ArgumentParser, integer_list, integer_type
 from .common import run_tool, write_output
 
@@ -125,7 +127,15 @@ def _run_module(module: ModuleOp, flags: argparse.Namespace) -> int:
         from ..runtime.tuner import tune
 
         tune(compiled, inputs, lambda line: print(line, flush=True))
-    returned = compiled(*inputs)
+    given, left = ([arrays.HostView(torch.as_tensor(x)) for x in each] for each in (before, inputs))
+    try:
+        returned = compiled(*inputs)
+    except RuntimeError:
+        if any(isinstance(x, int) for x in inputs):
+            # PyTorch may have refused a size that an index gave. The reference can name the op.
+            for _, sample in Graph(function, given).samples():
+                sample.evaluate(Evaluator())
+        raise
     results = [
         torch.as_tensor(result) for result in (returned if isinstance(returned, tuple) else [returned])
     ]
@@ -138,10 +148,7 @@ def _run_module(module: ModuleOp, flags: argparse.Namespace) -> int:
         write_output(flags.output, arrays.results_file(results))
     is_right = True
     if flags.verify:
-        given, got, left = (
-            [arrays.HostView(torch.as_tensor(x)) for x in each] for each in (before, results, inputs)
-        )
-        verdict = verify(source, given, got, recorded, left=left)
+        verdict = verify(source, given, [*map(arrays.HostView, results)], recorded, left=left)
         is_right = verdict.ok
         print(f"verify: {'PASSED' if is_right else 'FAILED'}", *str(verdict).splitlines(), sep="\n  ")
     if flags.benchmark:

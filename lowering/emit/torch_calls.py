@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects.constants import constant_array, numpy_dtype
+from ...dialects.constants import FLOAT8, FLOAT8_MAX, constant_array, numpy_dtype
 from ...dialects.tosa import ShapeType
 from ...dialects.types import element_of, shape_of
 from ...reference.numerics import unbroadcast
@@ -37,6 +37,10 @@ def torch_call(op: Operation, name_of: Callable[[SSAValue], str]) -> str | None:
 
     It may use `torch`, `device` and the functions in `HELPERS`.
     """
+    if op.name in ("tosa.gather", "tosa.scatter", "tosa.reverse") and element_of(op.results[0]) == FLOAT8:
+        # PyTorch has these for bytes, but not for f8.
+        call = _Call(op, lambda x: name_of(x) + ".view(torch.uint8)" * (element_of(x) == FLOAT8))
+        return f"{(_VIEWS | _COMPUTATIONS)[op.name](call)}.view({call.result_dtype})"
     call = _Call(op, name_of)
     if op.name in _VIEWS:
         return _VIEWS[op.name](call)
@@ -157,6 +161,8 @@ def _cast(call: _Call) -> str:
         return f"{call[0]} != 0"
     if call.dtype.kind == "f" and target.kind != "f":
         return f"saturating_cast({call.name(0)}, {call.result_dtype})"
+    if element_of(call.op.results[0]) == FLOAT8:  # only some releases of PyTorch saturate
+        return call.narrowed(f"{call.name(0)}.float().clamp(-{FLOAT8_MAX}, {FLOAT8_MAX})")
     return call.narrowed(call.name(0))
 
 

@@ -4,8 +4,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 from attnc.dialects import tosa
-from attnc.dialects.constants import constant_array, from_bits, storage_dtype
+from attnc.dialects.constants import FLOAT8, constant_array, from_bits, storage_dtype, to_bits
 from attnc.dialects.parser import parse
 from attnc.dialects.printer import to_text
 from xdsl.dialects.builtin import IntegerType, ModuleOp, Signedness, bf16, f16, f32, f64, i1, i8, i64
@@ -106,3 +107,14 @@ def test_only_constants_have_a_value():
     shape = tosa.constant_shape([2, -1])
     assert_same_bits(value_of(ModuleOp([shape])), np.int64([2, -1]))
     assert constant_array(tosa.create("concat_shape", [shape], tosa.ShapeType(2))) is None
+
+
+def test_f8_rounds_as_pytorch_does():
+    """Every f16 in its range, which includes each tie. What is beyond has no code but NaN's."""
+    values = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    inside = np.abs(values) <= 464
+    expected = torch.from_numpy(values[inside]).to(torch.float8_e4m3fn)
+    for dtype in (np.float16, np.float32, np.float64):
+        assert_same_bits(to_bits(values[inside].astype(dtype), FLOAT8), expected.view(torch.uint8).numpy())
+    assert_same_bits(from_bits(expected.view(torch.uint8).numpy(), FLOAT8), expected.float().numpy())
+    assert np.isnan(from_bits(to_bits(values[~inside], FLOAT8), FLOAT8)).all()

@@ -5,10 +5,13 @@ from dataclasses import replace
 
 import pytest
 from attnc.dialects.diagnostics import CompileError
+from attnc.dialects.parser import parse
+from attnc.dialects.printer import to_text
 from attnc.dialects.rock_schedule import Schedule
 from attnc.lowering.problem import Problem
 from attnc.lowering.rock_to_gridwise import assign_schedules, fused_ops
 from attnc.lowering.schedules import candidates, choose_schedule
+from attnc.lowering.size_classes import typical_sizes
 from attnc.lowering.targets import TARGETS
 from attnc.runtime.tuning import path_of, save_schedule, stored_schedule, tuning_folder
 from attnc.tools.attn_gen import generate
@@ -23,6 +26,14 @@ FORMAT_1_TEXT = """\
  "masks": [false, null, true, false, []], "other_masks": [false, false], "score": []},
  "schedule": {"rows": 64, "keys": 64, "warps": 4, "stages": 3, "splits": 1, "wave": 1,
  "interleave": 2, "descriptors": 1, "balanced": 0, "band": 0, "consumers": 0}, "microseconds": 12.5}
+"""
+ANY_SIZE_NAME = "e53f6594b0530840ecbd9dfef9f0e3c6.json"
+ANY_SIZE_TEXT = """\
+{"format": 1, "problem": {"gpu": "NVIDIA H100 80GB HBM3", "sizes": [2, null, null, 4, 64, 64],
+ "operands": [["f16", 8, -1, 64], ["f16", 2, -1, 64], ["f16", 2, -1, 64]], "softmax": true, "masks":
+ [false, null, true, false, []], "other_masks": [false, false], "score": []}, "schedule": {"rows": 64,
+ "keys": 64, "warps": 4, "stages": 3, "splits": 1, "wave": 1, "interleave": 2, "descriptors": 0,
+ "balanced": 0, "band": 0, "consumers": 0}, "microseconds": 12.5}
 """
 
 
@@ -85,6 +96,17 @@ def test_a_file_of_format_1_still_opens():
     (tuning_folder() / FORMAT_1_NAME).write_text(FORMAT_1_TEXT)
     found = stored_schedule(problem_of(), GPU, TARGET)
     assert found == Schedule(**json.loads(FORMAT_1_TEXT)["schedule"])
+
+
+def test_a_file_without_a_size_class_serves_the_sizes_that_have_none_of_their_own():
+    ((_, tracer, (op,)),) = fused_ops(parse(to_text(module_of()).replace("1024", "?")))
+    problem = Problem(op, tracer)
+    small, large = (dict.fromkeys(typical_sizes(problem), n) for n in (1024, 8192))
+    tuning_folder().mkdir()
+    (tuning_folder() / ANY_SIZE_NAME).write_text(ANY_SIZE_TEXT)
+    old = Schedule(**json.loads(ANY_SIZE_TEXT)["schedule"])
+    save_schedule(problem, GPU, new := replace(old, stages=2), 12.5, large)
+    assert [stored_schedule(problem, GPU, TARGET, sizes) for sizes in (small, large)] == [old, new]
 
 
 @pytest.mark.parametrize("change", [{"keys": 256, "stages": 9}, {"rows": 17}], ids=str)

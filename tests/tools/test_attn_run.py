@@ -19,6 +19,14 @@ FIRST_ELEMENTS = """func.func @f(%n: index, %x: tensor<?xf32>) -> tensor<?xf32> 
   %y = rock.view %x by affine_map<(d0) -> (d0)> sizes(%n) : tensor<?xf32> to tensor<?xf32>
   return %y : tensor<?xf32>
 }"""
+MOVED_FLOAT8 = """!f8 = tensor<1x2x2xf8E4M3FN>
+func.func @f(%x: tensor<1x2x2xf32>, %rows: tensor<1x2xi32>) -> !f8 {
+  %0 = tosa.cast %x : (tensor<1x2x2xf32>) -> !f8
+  %1 = tosa.gather %0, %rows : (!f8, tensor<1x2xi32>) -> !f8
+  %2 = tosa.reverse %1 {axis = 2 : i32} : (!f8) -> !f8
+  %3 = tosa.scatter %0, %rows, %2 : (!f8, tensor<1x2xi32>, !f8) -> !f8
+  return %3 : !f8
+}"""
 MIGRAPHX = """func.func @f(%x: !migraphx.shaped<2x3xf32, 1x2>) -> !migraphx.shaped<2x3xf32, 3x1> {
   %y = migraphx.exp %x : <2x3xf32, 1x2> -> <2x3xf32, 3x1>
   return %y : !migraphx.shaped<2x3xf32, 3x1>
@@ -82,9 +90,17 @@ def test_an_index_is_drawn_like_a_size_or_read_from_the_file(run):
     for flags, count in (("", 77), ("--size arg0=5", 5), ("--inputs in.npz", 3)):
         status, printed = run(FIRST_ELEMENTS, f"- --verify {flags}")
         assert status == 0 and f"out0: [{count}] float32\nverify: PASSED" in printed
-    np.savez("in.npz", arg0=3.5, arg1=np.arange(9.0))
-    status, printed = run(FIRST_ELEMENTS, "- --inputs in.npz")
-    assert status == 1 and "in.npz: error: arg0 holds float64" in printed
+    for index, message in ((3.5, "in.npz: error: arg0 holds float64"), (-3, "one of its sizes is -3")):
+        np.savez("in.npz", arg0=index, arg1=np.arange(9.0))
+        status, printed = run(FIRST_ELEMENTS, "- --inputs in.npz")
+        assert status == 1 and message in printed
+
+
+def test_f8_outside_a_kernel_saturates_and_moves(run):
+    np.savez("in.npz", arg0=np.float32([[[1e4, 17], [-np.inf, 0.3]]]), arg1=[[1, 0]])
+    status, printed = run(MOVED_FLOAT8, "- --inputs in.npz --output out.npz --verify")
+    assert status == 0, printed
+    assert np.load("out.npz")["out0"].tolist() == [[[16, 448], [0.3125, -448]]]
 
 
 def test_a_wrong_kernel_fails(run, monkeypatch):
@@ -137,8 +153,13 @@ def test_times_on_the_cpu_are_labelled(run):
         (DOUBLE, "- --size arg1=3", "there is no arg1"),
         (DOUBLE, "- --size arg0=3", "arg0 takes 2 size(s), not 1"),
         (DOUBLE, "- --seed -1", "expected an integer"),
+        (
+            FIRST_ELEMENTS,
+            "- --size arg1=4",
+            "<stdin>:2:3: error: rock.view cannot be evaluated: the view reads",
+        ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_errors(run, graph, flags, message):
     status, printed = run(graph, flags)
