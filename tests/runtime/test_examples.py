@@ -9,6 +9,7 @@ from support.examples import EXAMPLES
 LAST_LINES = {
     "compile_and_call.py": "sequence 1 attends to keys 773..900",
     "dynamic_length.py": "length 333 matches PyTorch",
+    "paged_decode.py": "60 decode steps match PyTorch: 278 tokens went through 176 slots",
     "run_a_pass.py": "found a sliding window of 128 keys",
 }
 
