@@ -1,4 +1,4 @@
-"""The manual's Python snippets run, and the walkthrough's listings are what the tools print."""
+"""The manual's snippets run, its links hold, and the walkthrough's listings are what the tools print."""
 
 import re
 import shlex
@@ -19,14 +19,27 @@ def blocks(page, language):
     return [(text.count("\n", 0, block.start(1)), block[1]) for block in found]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+PAGES = [path.relative_to(ROOT).as_posix() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_snippets_run_on_the_cpu(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    snippets, names = blocks(page, "python"), {}
-    assert snippets
-    for skipped, code in snippets:
+    names = {"__name__": __name__}
+    for skipped, code in blocks(page, "python"):
         exec(compile("\n" * skipped + code, ROOT / page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", (ROOT / page).read_text("utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", prose):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
 
 
 def test_the_example_op_runs(tmp_path):
