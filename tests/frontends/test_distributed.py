@@ -173,6 +173,13 @@ def refusals(mesh):
         attnc.attention(q, k, k)
 
 
+def the_example_in_the_manual(mesh):
+    page, names = Path(__file__).parents[2] / "docs/distributed.md", {"attnc": attnc}
+    exec(page.read_text("utf-8").split("```python")[-1].split("```")[0], names)
+    out = names["attend_to_a_sharded_cache"](mesh, *qkv(), LENGTHS)
+    close(out.full_tensor(), attnc.attention(*qkv(), causal=True, cache_seqlens=LENGTHS))
+
+
 CASES = [by_batch, by_head, by_head_with_a_replicated_cache, other_layouts, shardings_that_disagree]
 CASES += [
     serving_by_head,
@@ -181,6 +188,7 @@ CASES += [
     two_dimensions,
     compiled,
     refusals,
+    the_example_in_the_manual,
 ]
 
 
