@@ -30,7 +30,8 @@ def calls(monkeypatch):
     made, run = [], attention_op._run
 
     def recording(tensors, captured, integers, options):
-        made.append((attention_op.Tensors(*tensors), attention_op.Options(*options)))
+        outlines = [x if x is None else x.to("meta") for x in tensors]  # a CUDA graph owns their memory
+        made.append((attention_op.Tensors(*outlines), attention_op.Options(*options)))
         return run(tensors, captured, integers, options)
 
     monkeypatch.setattr(attention_op, "_run", recording)
