@@ -333,6 +333,21 @@ class StoreOp(IRDLOperation):
 
 
 @irdl_op_definition
+class PrefetchOp(IRDLOperation):
+    """Asks the L2 cache for the lines that hold `buffer[indices]`. An index may be out of bounds."""
+
+    name = "blockwise.prefetch"
+
+    buffer = operand_def(MemRefType)
+    indices = var_operand_def()
+
+    assembly_format = "$buffer `[` $indices `]` attr-dict `:` type($buffer) `[` type($indices) `]`"
+
+    def verify_(self) -> None:
+        require(len(self.indices) == len(shape_of(self.buffer)) > 0, "it takes an index for each axis")
+
+
+@irdl_op_definition
 class LoadBlockOp(IRDLOperation):
     """The block that starts at `indices`, less its leading axes of size 1. Past the tensor's end it is 0."""
 
@@ -405,7 +420,7 @@ Blockwise = Dialect(
             CompareOp,
             SelectOp,
         ),
-        *(AlignOp, BarrierOp, CumulativeSumOp),
+        *(AlignOp, BarrierOp, CumulativeSumOp, PrefetchOp),
         *(DotOp, ReduceOp, LoadOp, StoreOp, LoadBlockOp, OpenCounterOp, ArriveOp, AwaitInputsOp),
     ],
     [DescriptorType],

@@ -13,11 +13,14 @@ from xdsl.dialects.builtin import (
     StringAttr,
     TensorType,
     UnitAttr,
+    bf16,
     container_of,
+    f16,
+    f32,
     i1,
     i32,
 )
-from xdsl.ir import Data, Dialect, ParametrizedAttribute, TypeAttribute
+from xdsl.ir import Attribute, Data, Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -38,7 +41,7 @@ from xdsl.printer import Printer
 from xdsl.traits import NoTerminator, Pure
 
 from .blockwise import DescriptorType
-from .types import require, shape_of
+from .types import element_of, require, shape_of
 
 WARPGROUP_ROWS = 64
 MAX_RINGS, MAX_SLOTS = 2, 4
@@ -269,6 +272,11 @@ class RelayoutOp(IRDLOperation):
         require(shape_of(self.input) == shape_of(self.result), "a change of layout keeps the shape")
 
 
+def _verify_packed(input: SSAValue, result: SSAValue, element: Attribute) -> None:
+    require(element in (f16, bf16), "a packed tile holds f16 or bf16")
+    require(shape_of(input) == shape_of(result), "packing keeps the shape")
+
+
 @irdl_op_definition
 class PackOp(IRDLOperation):
     """Rounds a product of f32 to a 16-bit `element`. Each even column then holds itself and the next.
@@ -282,6 +290,10 @@ class PackOp(IRDLOperation):
     element = prop_def(AnyFloat)
     result = result_def(TensorType.constr(i32))
 
+    def verify_(self) -> None:
+        require(element_of(self.input) == f32, "only f32 is packed")
+        _verify_packed(self.input, self.result, self.element)
+
 
 @irdl_op_definition
 class UnpackOp(IRDLOperation):
@@ -291,6 +303,9 @@ class UnpackOp(IRDLOperation):
     result = result_def(TensorType)
 
     traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        _verify_packed(self.input, self.result, element_of(self.result))
 
 
 @irdl_op_definition

@@ -8,21 +8,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..analysis.algebra import all_of, ceildiv, minimum, select, substitute
-from ..analysis.expr import MINUS_INFINITY, TRUE, Expr
+from ..analysis.expr import MINUS_INFINITY, TRUE, Expr, const
 from ..analysis.integers import saturate
 from ..analysis.key_bounds import Bound, key_range, solve
-from ..analysis.layout import delinearize
 from ..dialects.rock_schedule import Schedule
 from .kernel import K, Kernel, V
 from .problem import Problem, Scores
 from .rows import Rows
 from .score_tiles import ScoreTiles, split_columns
-from .softmax import softmax_step
+from .softmax import Reductions, softmax_step
 from .targets import Target
-from .tile_sizes import pieces
+from .tile_sizes import padded, pieces
 from .tiles import KEYS, Axis, State
 
 MAX_SPAN = 256
+_LINE = 64
+"""How many 16-bit elements a line of the cache holds."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,9 @@ class BandKernel(Kernel):
         self.await_inputs()
         runs = ceildiv(self.row_tiles, schedule.band)
         self.programs = problem.groups * runs
-        section, run, neighbour = delinearize(
-            b.program_id(self.programs), (problem.groups // self.together, runs, self.together)
-        )
+        program = b.program_id(self.programs)
+        section, run = self.divide(program // self.together, runs)
+        neighbour = program % self.together
         self.group = b.let("group", section * self.together + neighbour, hi=problem.groups.hi - 1)
         first = b.let("first_tile", run * schedule.band)
         b.loop("tile", first, minimum(first + schedule.band, self.row_tiles), 1, {}, self._tile)
@@ -99,6 +100,8 @@ class BandKernel(Kernel):
             "band_end",
             minimum(tiles.last, origin + rows.last // problem.members - first_query + band.width + 1),
         )
+        if self.views is not None and self.schedule.band > 1:
+            self._prefetch(tile + 1, origin + band.span)
         q, loaded, values, scores = self.load_queries(rows), [], [], []
         for offset, size in pieces(band.span):
             axis, start = Axis(KEYS, size), b.let("tile_start", origin + offset)
@@ -118,7 +121,7 @@ class BandKernel(Kernel):
                 TRUE if offset + size <= band.width + 1 else before_end
             )
             scores.append(b.let("in_band", select(inside, masked, MINUS_INFINITY)))
-        weights, _fade, state = softmax_step(b, None, scores, tiles.exponent)
+        weights, _fade, state = softmax_step(Reductions(b), None, scores, tiles.exponent)
         acc = b.let("acc", self.dot(weights[0], values[0], V))
         for piece, v in zip(weights[1:], values[1:], strict=True):
             acc = b.let("acc", self.dot(piece, v, V, acc))
@@ -126,3 +129,17 @@ class BandKernel(Kernel):
             rows, tiles.exponent.natural(state) | {"total": b.let("total", state["total"]), "acc": acc}
         )
         return {}
+
+    def _prefetch(self, tile: Expr, new_keys: Expr) -> None:
+        """Shared memory has no room for the next tile, but it can be on its way to the L2 cache."""
+        b, problem = self.b, self.problem
+        rows = Rows(b, problem, self.group, tile * self.schedule.rows, self.schedule.rows)
+        axis = Axis(KEYS, padded(self.band.span - self.band.width))
+        at_keys = {problem.group: self.group, problem.key: new_keys + b.lanes(axis)}
+        for access, inner, size, at, along in (
+            (problem.q, problem.depth, problem.head_size, rows.unclamped, rows.axis),
+            (problem.k, problem.depth, problem.head_size, at_keys, axis),
+            (problem.v, problem.channel, problem.value_size, at_keys, axis),
+        ):
+            for first in range(0, size, _LINE):
+                b.prefetch(access.at(at | {inner: const(first)}), (along,))

@@ -95,7 +95,8 @@ def _prefill_tiles(problem: Problem, target: Target) -> Iterator[Schedule]:
     if target.interpreted or (problem.ragged is None and not problem.is_paged):  # else addresses would spill
         yield Schedule(128, min(64, longest), warps=8 if width > 128 else 4, descriptors=descriptors)
     if not target.interpreted:
-        yield from (Schedule(64, min(64, longest), stages=n, descriptors=descriptors) for n in (3, 2))
+        depths = (3, 2) if problem.ragged is None else (3,)  # a decode request among them waits for memory
+        yield from (Schedule(64, min(64, longest), stages=n, descriptors=descriptors) for n in depths)
 
 
 def _variants(tiling: Schedule) -> Iterator[Schedule]:

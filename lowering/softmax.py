@@ -64,21 +64,29 @@ def zeros(b: TileBuilder, rows: Axis, channels: Axis) -> Expr:
     return b.fill(_number(0), (rows, channels))
 
 
-def softmax_step(
-    b: TileBuilder, state: State | None, tiles: Sequence[Expr], exponent: Exponent, slack: float = 0
-) -> tuple[list[Expr], Expr, State]:
-    """The weights of tiles of scores, the factor by which `acc` fades, and the new statistics.
+class Reductions:
+    """How a step gets from a tile to a number for each row."""
 
-    With `slack`, a row keeps its peak until a weight would pass 2 ** slack.
-    """
-    peak = LOWEST if state is None else state["peak"]
+    def __init__(self, b: TileBuilder):
+        self.b = b
+
+    def along_keys(self, kind: str, tile: Expr) -> Expr:
+        return self.b.reduce(kind, tile, axes_of(tile)[1])
+
+    def raised(self, peak: Expr, highest: Expr) -> Expr:
+        return apply("maxnum", peak, highest)
+
+
+def softmax_step(
+    rows: Reductions, state: State | None, tiles: Sequence[Expr], exponent: Exponent
+) -> tuple[list[Expr], Expr, State]:
+    """The weights of tiles of scores, the factor by which `acc` fades, and the new statistics."""
+    b, peak = rows.b, LOWEST if state is None else state["peak"]
     for scores in tiles:
-        peak = apply("maxnum", peak, b.reduce("max", scores, axes_of(scores)[1]) * exponent.before)
-    if slack and state is not None:
-        peak = select(peak > state["peak"] + slack / exponent.after, peak, state["peak"])
+        peak = rows.raised(peak, rows.along_keys("max", scores) * exponent.before)
     peak = b.let("new_peak", peak)
     weights = [b.let("weights", apply("exp2", (x * exponent.before - peak) * exponent.after)) for x in tiles]
-    total = sum((b.reduce("sum", x, axes_of(x)[1]) for x in weights), _number(0))
+    total = sum((rows.along_keys("sum", x) for x in weights), _number(0))
     if state is None:
         return weights, _number(0), {"peak": peak, "total": total}
     fade = b.let("fade", apply("exp2", (state["peak"] - peak) * exponent.after))

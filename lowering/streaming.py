@@ -16,7 +16,7 @@ from .problem import SHORT, Problem
 from .ragged import RaggedTiles
 from .rows import Rows
 from .score_tiles import ScoreTiles
-from .softmax import empty_statistics, softmax_step, zeros
+from .softmax import Reductions, empty_statistics, softmax_step, zeros
 from .targets import Target
 from .tile_tests import sweep_visible_runs, whole_tiles_from
 from .tiles import KEYS, Axis, State
@@ -133,7 +133,7 @@ class StreamingKernel(Kernel):
             q = self.used_only_if(start < tiles.last, q)
         weights, acc = tiles.masked(b.let("qk", self.dot(q, k, K)), start, keys, on_edge), state["acc"]
         if self.problem.op.has_softmax:
-            (weights,), fade, state = softmax_step(b, state, [weights], tiles.exponent)
+            (weights,), fade, state = softmax_step(Reductions(b), state, [weights], tiles.exponent)
             acc *= fade
         v = self.load_keys(V, tiles.rows, start, keys, live) if v is None else v
         return state | {"acc": self.dot(weights, v, V, acc)}

@@ -211,6 +211,9 @@ class TileBuilder(Materializer):
         value = self.value(expr, element_of(access.value), _over(axes))
         self.builder.insert(blockwise.StoreOp.build(operands=[value, *self.address(access, axes, mask)]))
 
+    def prefetch(self, access: Access, axes: Axes) -> None:
+        self.builder.insert(blockwise.PrefetchOp.build(operands=self.address(access, axes, TRUE)[:2]))
+
     def load_block(self, descriptor: SSAValue, index: Index, name: str, axes: Axes) -> Expr:
         assert isinstance(descriptor.type, blockwise.DescriptorType)
         block = blockwise.LoadBlockOp.build(

@@ -26,6 +26,7 @@ from ..dialects.types import element_of
 from .descriptors import key_value_views, query_alignment
 from .kernel import K, Kernel, V
 from .problem import Problem, bytes_of
+from .row_shares import RowShares
 from .rows import Rows
 from .score_tiles import ScoreTiles
 from .softmax import empty_statistics, softmax_step, zeros
@@ -35,8 +36,6 @@ from .tiles import HEAD, KEYS, ROWS, Axis, State, axes_of, tile_type
 from .work_list import WorkList
 
 MAX_HEAD_SIZE = 256
-_PEAK_SLACK = 8
-"""A row keeps its peak until a weight would pass 2**8. So most steps have nothing to rescale."""
 
 
 def fits_hopper(problem: Problem, target: Target) -> bool:
@@ -81,7 +80,8 @@ def hopper_shared_memory(problem: Problem, schedule: Schedule, q_slots: int = 1)
 
 class WarpSpecializedKernel(Kernel):
     def __init__(self, problem: Problem, schedule: Schedule, target: Target):
-        super().__init__(problem, replace(schedule, descriptors=1), target)
+        schedule = replace(schedule, descriptors=1, stages=min(schedule.stages, hopper.MAX_SLOTS))
+        super().__init__(problem, schedule, target)
         b = self.b
         self.pieces = pieces(problem.head_size), pieces(problem.value_size)
         self.keys = Axis(KEYS, schedule.keys, Layout("product", schedule.keys))
@@ -202,7 +202,7 @@ class WarpSpecializedKernel(Kernel):
     def _finish_last(self, state: State, sums: State) -> State:
         rows = self._rows(self._place(state, "last"), self.keys.layout)
         offsets = [offset for offset, _ in self.pieces[V]]
-        self.finish(rows, self.exponent.natural(state), list(zip(offsets, sums.values(), strict=True)))
+        self.finish(rows, self.shares.joined(state), list(zip(offsets, sums.values(), strict=True)))
         return {}
 
     def _tile_of_rows(self, turn: Expr, state: State) -> State:
@@ -210,7 +210,7 @@ class WarpSpecializedKernel(Kernel):
         b, place = self.b, self._place(state, "next")
         work, q = self.work_list.at(place), self._queries(turn)
         tiles = ScoreTiles(self._rows(place, self.keys.layout), self.problem.exact, self.target, work.clear)
-        self.exponent = tiles.exponent
+        self.shares = RowShares(b, tiles.exponent)
         self._do(hopper.AwaitTilesOp)
         weights, _, statistics, sums = self._overlapped(q, tiles, work.top, state, None)
         b.branch(turn > 0, lambda: self._finish_last(state, sums))
@@ -258,7 +258,9 @@ class WarpSpecializedKernel(Kernel):
         self._give_turn()
         weights, fade, new_statistics = self._softmax(tiles, start, scores, len(sums), step, statistics)
         if overlaps_own_dot(self.problem, self.schedule):
-            self._do(hopper.ComputeFirstOp, self.b.value(new_statistics["total"]))
+            # The assembler knows that a sum of powers alone is not negative.
+            unknown = state["total"] if statistics is None else 0
+            self._do(hopper.ComputeFirstOp, self.b.value(new_statistics["total"] + unknown))
         finished = self._await_sums(sums, spent, state)
         return self._packed(weights), fade, new_statistics, finished
 
@@ -322,7 +324,7 @@ class WarpSpecializedKernel(Kernel):
         raw = b.bind(self._await(running, [pending])[0], (self.rows, self.keys), "qk")
         self._do(hopper.ReleaseOp, self.rings[K], step)
         scores = tiles.masked(raw, start, tiles.keys(start, self.keys), tiles.on_edge(start, self.keys))
-        (weights,), fade, statistics = softmax_step(b, statistics, [scores], tiles.exponent, _PEAK_SLACK)
+        (weights,), fade, statistics = softmax_step(self.shares, statistics, [scores], tiles.exponent)
         return weights, fade, statistics | {"total": b.let("new_total", statistics["total"])}
 
     def _await_sums(self, pending: list[SSAValue], weights: SSAValue, state: State) -> State:

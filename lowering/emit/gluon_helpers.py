@@ -15,15 +15,22 @@ start_load = (
 
 _SOURCES = '''
 @gluon.jit
-def ring(slots: gl.constexpr, readers: gl.constexpr):
-    """Per slot, one barrier that says it is full, and one that says it is free."""
+def ring(slots: gl.constexpr):
+    """Per slot, a barrier in shared memory says that it is full, and a named one that it is free.
+
+    Triton would make the warps of a warpgroup wait for each other before they arrive at the first kind.
+    """
     full = gl.allocate_shared_memory(gl.int64, [slots, 1], hopper.mbarrier.MBarrierLayout())
-    free = gl.allocate_shared_memory(gl.int64, [slots, 1], hopper.mbarrier.MBarrierLayout())
     for n in gl.static_range(slots):
         hopper.mbarrier.init(full.index(n), count=1)
-        hopper.mbarrier.init(free.index(n), count=readers)
     hopper.fence_async_shared()
-    return full, free
+    return full
+
+
+@gluon.jit
+def meet(action: gl.constexpr, barrier, threads: gl.constexpr):
+    code: gl.constexpr = "bar." + action + " $1, $2;"
+    gl.inline_asm_elementwise(code, "=r,r,n", [barrier, threads], gl.int32, False, 1)
 
 
 @gluon.jit
@@ -34,27 +41,24 @@ def block_buffers(descriptor, slots: gl.constexpr):
 
 
 @gluon.jit
-def claim(ring, step, size: gl.constexpr):
-    slots: gl.constexpr = ring[0].shape[0]
-    hopper.mbarrier.wait(ring[1].index(step % slots), 1 - step // slots)
-    hopper.mbarrier.expect(ring[0].index(step % slots), size)
+def claim(ring, step, size: gl.constexpr, first_barrier: gl.constexpr, threads: gl.constexpr):
+    meet("sync", first_barrier + step % ring.shape[0], threads)
+    hopper.mbarrier.expect(ring.index(step % ring.shape[0]), size)
 
 
 @gluon.jit
 def fetch_block(ring, step, buffers, descriptor, index):
-    slots: gl.constexpr = ring[0].shape[0]
-    start_copy(descriptor, index, ring[0].index(step % slots), buffers.index(step % slots))
+    start_copy(descriptor, index, ring.index(step % ring.shape[0]), buffers.index(step % ring.shape[0]))
 
 
 @gluon.jit
 def await_full(ring, step):
-    slots: gl.constexpr = ring[0].shape[0]
-    hopper.mbarrier.wait(ring[0].index(step % slots), step // slots)
+    hopper.mbarrier.wait(ring.index(step % ring.shape[0]), step // ring.shape[0])
 
 
 @gluon.jit
-def release(ring, step):
-    hopper.mbarrier.arrive(ring[1].index(step % ring[1].shape[0]))
+def release(ring, step, first_barrier: gl.constexpr, threads: gl.constexpr):
+    meet("arrive", first_barrier + step % ring.shape[0], threads)
 
 
 @gluon.jit
@@ -65,13 +69,13 @@ def slot(buffers, step):
 
 @gluon.jit
 def await_turn(consumer):
-    """Named barriers from 8 up are ours. Each joins the warpgroup that waits and the one that gives."""
-    gl.inline_asm_elementwise("bar.sync $1, 256;", "=r,r", [8 + consumer], gl.int32, False, 1)
+    """Named barriers from 5 up are ours. These join the warpgroup that waits and the one that gives."""
+    meet("sync", 5 + consumer, 256)
 
 
 @gluon.jit
 def give_turn(consumer):
-    gl.inline_asm_elementwise("bar.arrive $1, 256;", "=r,r", [8 + consumer], gl.int32, False, 1)
+    meet("arrive", 5 + consumer, 256)
 
 
 @gluon.jit
@@ -95,6 +99,43 @@ def rescale(product, factors):
     count: gl.constexpr = product.shape[1] // 2
     assembly: gl.constexpr = rescale_assembly(count)
     return gl.inline_asm_elementwise(assembly[0], assembly[1], [product, factors], gl.float32, False, count)
+
+
+@gluon.jit
+def own(mine, other):
+    return mine
+
+
+@gluon.jit
+def share(product, reduce: gl.constexpr):
+    """A thread holds two columns in every eight."""
+    by_thread = reduce(reduce(product.reshape([64, product.shape[1] // 8, 4, 2]), 3), 1)
+    return gl.convert_layout(gl.reduce(by_thread, 1, own), gl.SliceLayout(1, product.type.layout), True)
+
+
+@gluon.jit
+def join_totals(shares):
+    code: gl.constexpr = """{ .reg .f32 pair, other; shfl.sync.bfly.b32 other, $1, 1, 31, -1;
+        add.f32 pair, $1, other; shfl.sync.bfly.b32 other, pair, 2, 31, -1; add.f32 $0, pair, other; }"""
+    return gl.inline_asm_elementwise(code, "=f,f", [shares], gl.float32, False, 1)
+
+
+@gluon.constexpr_function
+def raise_assembly():
+    test = "setp.gt.f32 tops, $2, $6; setp.gt.or.f32 tops, $3, $7, tops; vote.sync.any.pred tops, tops, -1;"
+    rows = " ".join(
+        f"shfl.sync.bfly.b32 other, ${n + 2}, 1, 31, -1; max.f32 most, ${n + 2}, other;"
+        " shfl.sync.bfly.b32 other, most, 2, 31, -1; max.f32 most, most, other;"
+        f" setp.gt.f32 tops, most, ${n + 6}; @tops mov.f32 ${n}, most;"
+        for n in range(2)
+    )
+    return f"{{ .reg .pred tops; .reg .f32 most, other; {test} @!tops bra.uni DONE; {rows} DONE: }}"
+
+
+@gluon.jit
+def raise_peak(shares, peaks, limits):
+    code: gl.constexpr = raise_assembly()
+    return gl.inline_asm_elementwise(code, "=f,=f,f,f,0,1,f,f", [shares, peaks, limits], gl.float32, False, 2)
 
 
 @gluon.jit

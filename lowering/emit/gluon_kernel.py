@@ -6,19 +6,22 @@ import re
 from collections.abc import Iterable
 
 from xdsl.dialects import arith
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.transforms.canonicalization_patterns.utils import const_evaluate_operand
 
 from ...dialects import blockwise, hopper
+from ...dialects.diagnostics import error_at
 from ...dialects.types import element_of, shape_of
 from .python_text import Lines
 from .triton_expressions import Binds, Text, full, layout_name, layout_of, pointer, triton_type, whole
 from .triton_kernel import KernelPrinter
 
 _CALLS = (
-    *(hopper.RingOp, hopper.BlockBuffersOp, hopper.SlotOp, hopper.ClaimOp, hopper.AwaitFullOp),
+    *(hopper.BlockBuffersOp, hopper.SlotOp, hopper.ClaimOp, hopper.AwaitFullOp),
     *(hopper.ReleaseOp, hopper.AwaitTurnOp, hopper.GiveTurnOp, hopper.AwaitTilesOp, hopper.ComputeFirstOp),
 )
 """These are calls of the helper of the same name, on their operands."""
+_FIRST_RING_BARRIER = 8
 
 
 def specialization_of(kernel: blockwise.KernelOp) -> hopper.SpecializeOp | None:
@@ -64,12 +67,21 @@ class _GluonPrinter(KernelPrinter):
         self.kernel_name = name
         self.roles: list[str] = []
         """The function of each kind of warp."""
+        self.rings: dict[SSAValue, tuple[int, str]] = {}
+        """The slots of each, and its first named barrier with the number of threads that meet there."""
 
     def _expression(self, op: Operation) -> Text:
         result, args = op.results[0], [self.texts[operand] for operand in op.operands]
         layout = layout_name(result.type)
         if isinstance(op, _CALLS):
             return Text(self._call(op))
+        if isinstance(op, hopper.RingOp):
+            return Text(self._ring(op))
+        if isinstance(op, hopper.ShareOp):
+            return whole(f"share({full(args[0], op.product).code}, gl.{op.kind.data})", result)
+        if isinstance(op, hopper.JoinTotalsOp | hopper.RaisePeakOp):
+            vectors = ", ".join(full(x, result).code for x in args)
+            return whole(f"{op.name.removeprefix('hopper.')}({vectors})", result)
         if isinstance(op, hopper.TileBuffersOp):
             contents = op.result.type.contents
             return Text(f"tile_buffers({list(contents.get_shape())}, {triton_type(contents.element_type)})")
@@ -94,8 +106,20 @@ class _GluonPrinter(KernelPrinter):
             return Text(f"hopper.warpgroup_mma({full(args[0], op.lhs).code}, {rhs}, {addend}, is_async=True)")
         return super()._expression(op)
 
+    def _ring(self, op: hopper.RingOp) -> str:
+        slots, readers = (const_evaluate_operand(x) for x in op.operands)
+        if not (slots and readers) or slots > hopper.MAX_SLOTS or len(self.rings) == hopper.MAX_RINGS:
+            limits = f"{hopper.MAX_RINGS} rings, of a constant number of up to {hopper.MAX_SLOTS} slots"
+            raise error_at(op, f"{op.name}: a kernel can have {limits}")
+        first_barrier = _FIRST_RING_BARRIER + hopper.MAX_SLOTS * len(self.rings)
+        self.rings[op.result] = slots, f"{first_barrier}, {128 * readers + 32}"
+        return f"ring({slots})"
+
     def _call(self, op: Operation) -> str:
-        return f"{op.name.removeprefix('hopper.')}({', '.join(self.texts[x].code for x in op.operands)})"
+        codes = [self.texts[x].code for x in op.operands]
+        if isinstance(op, hopper.ClaimOp | hopper.ReleaseOp):
+            codes.append(self.rings[op.ring][1])
+        return f"{op.name.removeprefix('hopper.')}({', '.join(codes)})"
 
     def _statement(self, op: Operation) -> None:
         codes = [self.texts[operand].code for operand in op.operands]
@@ -145,6 +169,9 @@ class _GluonPrinter(KernelPrinter):
             self.lines.add(self.DECORATOR)
             self.lines.call(f"def {name}", [*parameters, *map(self._name, block.args)], ":")
             with self.lines.under(self.lines.lines.pop()):
+                for ring in filter(self.rings.__contains__, outside if role == "consumer" else ()):
+                    for slot in range(self.rings[ring][0]):  # all are free at first
+                        self.lines.add(f"release({self.texts[ring].code}, {slot}, {self.rings[ring][1]})")
                 self._block(block)
         self.roles.append(str(self.lines))
         self.lines = outer_lines

@@ -18,7 +18,7 @@ from .gluon_kernel import register_budget, specialization_of
 from .python_text import Lines, Names, tuple_text
 from .torch_calls import torch_call, torch_constant, torch_dtype
 from .torch_views import view_call
-from .triton_expressions import has_hidden_strides
+from .triton_expressions import strides_argument
 
 Kernels = Mapping[str, tuple[str, blockwise.KernelOp]]
 """For each symbol: the kernel's name in Python, and the kernel."""
@@ -192,14 +192,11 @@ class _HostPrinter:
 
     def _launch(self, op: blockwise.LaunchOp) -> None:
         name, kernel = self.kernels[op.kernel.root_reference.data]
-        arguments = []
-        for value, parameter in zip((*op.inputs, *op.outputs), kernel.body.block.args, strict=True):
-            text = self._text(value)
-            if isinstance(value.type, TensorType):
-                text += (
-                    f", hidden({text}.stride())" if has_hidden_strides(parameter) else f", {text}.stride()"
-                )
-            arguments.append(text)
+        arguments = [
+            f"{text}, {strides_argument(parameter, text)}" if isinstance(value.type, TensorType) else text
+            for value, parameter in zip((*op.inputs, *op.outputs), kernel.body.block.args, strict=True)
+            for text in [self._text(value)]
+        ]
         options = f"num_warps={kernel.warps.value.data}, num_stages={kernel.stages.value.data}"
         if (specialization := specialization_of(kernel)) is not None:
             options = f"num_warps=4, maxnreg={register_budget(specialization)[0]}"

@@ -51,7 +51,8 @@ def kernel_names(module: ModuleOp) -> Kernels:
 
 
 def _calls(source: str) -> set[str]:
-    return set(re.findall(r"(?<![\w.])(\w+)\(", source)) & _HELPERS.keys()
+    """The helpers that are called, or handed to a call as its last argument."""
+    return set(re.findall(r"(?<![\w.])(\w+)[()]", source)) & _HELPERS.keys()
 
 
 def print_module(module: ModuleOp, provided: Collection[str] = ()) -> str:

@@ -193,14 +193,25 @@ def has_fixed_strides(buffer: SSAValue) -> bool:
     return DYNAMIC_INDEX not in shape_of(buffer) or blockwise.is_pool(buffer)
 
 
-def has_hidden_strides(buffer: SSAValue) -> bool:
+def _has_hidden_strides(buffer: SSAValue) -> bool:
     """Stores along a `?` are not worth a kernel for each way that 16 divides it."""
     is_written = any(isinstance(use.operation, blockwise.StoreOp) for use in buffer.uses)
     return is_written and shape_of(buffer)[-1:] == (DYNAMIC_INDEX,)
 
 
+def strides_argument(buffer: SSAValue, tensor: str) -> str:
+    """What the host passes as the strides of this parameter."""
+    shape = shape_of(buffer)
+    if _has_hidden_strides(buffer):
+        return f"hidden({tensor}.stride())"
+    if has_fixed_strides(buffer) or len(shape) < 3 or shape[-1] == DYNAMIC_INDEX:
+        return f"{tensor}.stride()"
+    varying = [str(axis) for axis, extent in enumerate(shape) if extent == DYNAMIC_INDEX]
+    return f"inner_fixed({tensor}.stride(), {', '.join(varying)})"
+
+
 def pointer(buffer: SSAValue, name: str, strides: str, index: Sequence[Text], tile: SSAValue) -> str:
-    strides = f"revealed({strides})" if has_hidden_strides(buffer) else strides
+    strides = f"revealed({strides})" if _has_hidden_strides(buffer) else strides
     kind = "pool_" if blockwise.is_pool(buffer) else "" if has_fixed_strides(buffer) else "strided_"
     code = f"{kind}address({name}, {strides}, {tuple_text(x.code for x in index)})" if index else name
     return full(Text(code, axes=frozenset[int]().union(*(x.axes for x in index))), tile).code

@@ -19,10 +19,21 @@ def unsigned(x):
 
 @triton.jit
 def strided_address(buffer, strides, index):
-    """For run-time strides. Unsigned, a product is one instruction. A negative index is masked anyway."""
-    for axis in tl.static_range(len(index)):
-        buffer = buffer + unsigned(index[axis]) * unsigned(strides[axis])
+    """For run-time strides. Unsigned, a product is one instruction. A negative index is masked anyway.
+
+    What the rows of a tile have in common is added first: scalars, and then the inner axes.
+    """
+    for is_tile in tl.static_range(2):
+        for axis in tl.static_range(len(index) - 1, -1, -1):
+            if (len(unsigned(index[axis]).shape) > 0) == is_tile:
+                buffer = buffer + unsigned(index[axis]) * unsigned(strides[axis])
     return buffer
+
+
+def inner_fixed(strides, *varying_axes):
+    """The strides that no varying extent has a part in become constants, which spares registers."""
+    limit = min([strides[axis] for axis in varying_axes if strides[axis]], default=0)
+    return tuple([tl.constexpr(n) if n <= limit else n for n in strides])
 
 
 def hidden(strides):
@@ -52,6 +63,11 @@ def pool_address(buffer, strides: tl.constexpr, index):
         for axis in tl.static_range(last - 1, -1, -1):
             row = row + tl.cast(index[axis], tl.uint32) * (strides[axis] // unit)
         return buffer + (row.to(tl.int64) * unit + tl.cast(index[last], tl.int64) * strides[last])
+
+
+@triton.jit
+def prefetch(pointers):
+    tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [pointers], tl.int32, False, 1)
 
 
 @triton.jit

@@ -98,6 +98,11 @@ class KernelPrinter:
             self.lines.call(
                 "tl.store", [place, args[0].code, *[f"mask={args[-1].code}"] * (op.mask is not None)]
             )
+        elif isinstance(op, blockwise.PrefetchOp):
+            tile = max(op.indices, key=lambda position: len(shape_of(position)))
+            self.lines.add(
+                f"prefetch({pointer(op.buffer, args[0].code, self.strides[op.buffer], args[1:], tile)})"
+            )
         elif isinstance(op, blockwise.OpenCounterOp):
             self.lines.add(f"open_counter({args[0].code} + {args[1].within(Binds.PRODUCT)}, {args[2].code})")
         elif isinstance(op, blockwise.BarrierOp):
