@@ -107,9 +107,9 @@ def from_bits(bits: np.ndarray, element_type: Attribute) -> np.ndarray:
 
 def _float8_bits(values: np.ndarray) -> np.ndarray:
     sizes = np.abs(values if values.dtype.kind == "f" else values.astype(np.float64))
-    exponents = np.frexp(np.maximum(sizes, _FLOAT8_SIZES[8].astype(sizes.dtype)))[1]
-    # A mantissa that rounds up carries into the exponent. What is too large becomes NaN.
     with np.errstate(all="ignore"):
+        exponents = np.frexp(np.maximum(sizes, _FLOAT8_SIZES[8].astype(sizes.dtype)))[1]
+        # A mantissa that rounds up carries into the exponent. What is too large becomes NaN.
         codes = np.fmin(np.rint(np.ldexp(sizes, 4 - exponents)) + 8 * (exponents + 5).astype(np.int16), 127)
     return np.asarray(codes.astype(np.uint8) | np.signbit(values).astype(np.uint8) << 7)
 

@@ -376,3 +376,27 @@ func.func @f() {
 
 // CHECK: :[[# @LINE + 1]]:22: error: a shape of 65 sizes is above the limit of 64
 func.func private @f(!tosa.shape<65>)
+
+// -----
+
+func.func @f(%x: tensor<4xf8E4M3FN>) {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: tosa.add: the operands must be cast from f8E4M3FN first: nothing computes in that type
+  %0 = tosa.add %x, %x : (tensor<4xf8E4M3FN>, tensor<4xf8E4M3FN>) -> tensor<4xf8E4M3FN>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf8E4M3FN>) {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: '500.0' is out of range for f8E4M3FN
+  %0 = arith.constant dense<500.0> : tensor<4xf8E4M3FN>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf8E4M3FN>) {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: '0x100' is out of range for f8E4M3FN
+  %0 = arith.constant dense<0x100> : tensor<4xf8E4M3FN>
+  return
+}

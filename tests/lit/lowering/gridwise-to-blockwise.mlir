@@ -134,6 +134,8 @@ func.func @band(%q: tensor<8x1024x64xf16>, %k: tensor<8x1024x64xf16>, %v: tensor
 // CHECK: hopper.start_dot
 // CHECK: hopper.await_dots
 // CHECK: hopper.release
+// CHECK: hopper.pack
+// CHECK: hopper.unpack
 // CHECK: blockwise.store
 // CHECK: hopper.claim
 // CHECK: hopper.fetch_block

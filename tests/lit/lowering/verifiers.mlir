@@ -201,3 +201,27 @@ blockwise.kernel @k attributes {warps = 4 : i32, stages = 1 : i32} {
   // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: {{.*}}a layout is one of product, factor, runs and lines
   %0 = blockwise.range : tensor<64xi32, #hopper.layout<diagonal 64>>
 }
+
+// -----
+
+blockwise.kernel @k attributes {warps = 4 : i32, stages = 1 : i32} {
+^bb0(%x: tensor<64x64xf16>):
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: hopper.pack: only f32 is packed
+  %0 = "hopper.pack"(%x) <{element = f16}> : (tensor<64x64xf16>) -> tensor<64x64xi32>
+}
+
+// -----
+
+blockwise.kernel @k attributes {warps = 4 : i32, stages = 1 : i32} {
+^bb0(%x: tensor<64x64xf32>):
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: hopper.pack: a packed tile holds f16 or bf16
+  %0 = "hopper.pack"(%x) <{element = f32}> : (tensor<64x64xf32>) -> tensor<64x64xi32>
+}
+
+// -----
+
+blockwise.kernel @k attributes {warps = 4 : i32, stages = 1 : i32} {
+^bb0(%x: tensor<64x64xi32>):
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: hopper.unpack: packing keeps the shape
+  %0 = "hopper.unpack"(%x) : (tensor<64x64xi32>) -> tensor<64x128xbf16>
+}

@@ -79,3 +79,24 @@ func.func @views(%x: tensor<?x8xf32>, %n: index) {
   %positions = rock.iota %n : tensor<?xi64>
   func.return
 }
+
+func.func @serving(%q: tensor<8x5x16xf16>, %k: tensor<4x32x16xf16>, %v: tensor<4x32x24xf16>, %starts: tensor<3xi32>, %k_new: tensor<4x5x16xf16>, %v_new: tensor<4x5x24xf16>, %last: tensor<8xi32>, %buckets: tensor<?xi64>, %biases: tensor<8x?xf32>) {
+  %out, %lse = rock.attention {
+    qk = %q * tr %k : tensor<8x5x16xf16>, tensor<4x32x16xf16>
+    rowStarts = (%starts : tensor<3xi32>)
+    append = (%k_new, %v_new : tensor<4x5x16xf16>, tensor<4x5x24xf16>)
+    currentSeqLen = (%last : tensor<8xi32>)
+    tables = (%buckets, %biases : tensor<?xi64>, tensor<8x?xf32>)
+    qk = elementwise {
+    ^bb0(%score: f32):
+      %group = rock.index 0
+      %key = rock.index 2
+      %bucket = rock.lookup 0[%key] : (i32) -> i64
+      %bias = rock.lookup 1[%group, %bucket] : (i32, i64) -> f32
+      %sum = arith.addf %score, %bias : f32
+      rock.yield %sum : f32
+    }
+    softmax(qk) * %v : tensor<4x32x24xf16>
+  } {numHeadsKV = 2 : i32, numHeadsQ = 4 : i32, splitKV = 1 : i32} -> tensor<4x5x24xf16>, tensor<4x5xf32>
+  func.return
+}
