@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from attnc.tools import attn_run
+from attnc.tools import attn_gen, attn_run
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -42,10 +42,20 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
 
 
-def test_the_example_op_runs(tmp_path):
-    (_, graph), *_ = blocks("docs/ops.md", "mlir")
+@pytest.mark.parametrize(
+    "graph", [pytest.param(text, id=f"line{n + 1}") for n, text in blocks("docs/ops.md", "mlir")]
+)
+def test_the_example_op_runs(graph, tmp_path):
     (path := tmp_path / "example.mlir").write_text(graph)
     assert attn_run.run([str(path), "--verify", "--device", "cpu"]) == 0
+
+
+def test_the_generated_examples_verify(tmp_path):
+    path, (_, commands) = str(tmp_path / "example.mlir"), blocks("docs/tools.md", "sh")[-1]
+    for command in commands.splitlines():
+        generator, runner = (shlex.split(part) for part in command.split("|"))
+        attn_gen.run([*generator[1:], "-o", path])
+        assert attn_run.run([path, *runner[2:], "--device", "cpu"]) == 0
 
 
 @pytest.mark.parametrize(
