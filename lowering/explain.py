@@ -110,7 +110,7 @@ def _fused(problem: Problem, schedule: Schedule) -> list[str]:
         return [*lines, f"schedule: one-shot band; {schedule.rows} rows x {keys} keys", visited, *picture]
     kind, workers = "streaming", f"{schedule.warps} warps"
     if schedule.splits > 1:
-        ways = f"up to {schedule.splits} ways" + " by length" * schedule.balanced
+        ways = f"up to {schedule.splits} ways" + " by length" * bool(schedule.balanced)
         kind = f"split keys, {ways}, merged in the launch"
     elif schedule.consumers:
         kind, workers = "warp-specialised", f"{schedule.consumers} warpgroup(s) and a producer"

@@ -95,6 +95,7 @@ def widen_bf16(x):
 
 @triton.jit
 def round_to_bf16(x):
+    x = tl.cast(x, tl.float32)  # a plain number has no type
     bits = x.to(tl.uint32, bitcast=True).to(tl.int64)
     nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
     return tl.where(x != x, 0x7FC0, nearest_even).to(tl.uint16).to(tl.bfloat16, bitcast=True)

@@ -64,7 +64,7 @@ def test_a_generated_window_runs_at_the_positions_it_was_given(run):
         "-t f16 -seq_len_q 1 -page_size 16 -current_seq_len 3,50,89 -sliding_window_size 20",
         "-t f16 -seq_len_q 5 -page_size 1 -kv_dtype f8 -softcap 2",
         "-t bf16 -seq_len_q 5 -kv_dtype i8 -transV",
-        "-t f16 -seq_len_q 24 -row_starts 2,3,3,21 -transQ -transO -with-attn-bias -causal",
+        "-t bf16 -seq_len_q 24 -row_starts 2,3,3,21 -transQ -transO -with-attn-bias -causal",
         "-t i8 -seq_len_q 24 -row_starts 0,20,23,24 -page_size 7",
         "-t f32 -seq_len_q 2 -append -current_seq_len 0,50,90",
         "-t bf16 -seq_len_q 2 -append -kv_dtype f8 -transK -transV",
