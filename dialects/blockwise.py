@@ -349,7 +349,7 @@ class PrefetchOp(IRDLOperation):
 
 @irdl_op_definition
 class LoadBlockOp(IRDLOperation):
-    """The block that starts at `indices`, less its leading axes of size 1. Past the tensor's end it is 0."""
+    """The block that starts at `indices`, with its outer axes merged. Past the tensor's end it is 0."""
 
     name = "blockwise.load_block"
 

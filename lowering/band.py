@@ -8,12 +8,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..analysis.algebra import all_of, ceildiv, minimum, select, substitute
-from ..analysis.expr import MINUS_INFINITY, TRUE, Expr, const
+from ..analysis.expr import MINUS_INFINITY, TRUE, ZERO, Expr, const
 from ..analysis.integers import saturate
 from ..analysis.key_bounds import Bound, key_range, solve
 from ..dialects.rock_schedule import Schedule
+from .descriptors import query_view
 from .kernel import K, Kernel, V
-from .problem import Problem, Scores
+from .problem import Problem, Scores, bytes_of
 from .rows import Rows
 from .score_tiles import ScoreTiles, split_columns
 from .softmax import Reductions, softmax_step
@@ -102,7 +103,7 @@ class BandKernel(Kernel):
         )
         if self.views is not None and self.schedule.band > 1:
             self._prefetch(tile + 1, origin + band.span)
-        q, loaded, values, scores = self.load_queries(rows), [], [], []
+        q, loaded, values, scores = self._queries(rows), [], [], []
         for offset, size in pieces(band.span):
             axis, start = Axis(KEYS, size), b.let("tile_start", origin + offset)
             keys = tiles.keys(start, axis)
@@ -129,6 +130,18 @@ class BandKernel(Kernel):
             rows, tiles.exponent.natural(state) | {"total": b.let("total", state["total"]), "acc": acc}
         )
         return {}
+
+    def _queries(self, rows: Rows) -> Expr:
+        """With so little work for each row, working out its address is a tenth of the time."""
+        problem, size = self.problem, self.schedule.rows
+        view = None if self.views is None else query_view(problem, size)
+        if view is None or bytes_of(problem.k.value) == 1:
+            return self.load_queries(rows)
+        heads = [problem.members] * (problem.members > 1)
+        blocks = self.describe("q", view, size // problem.members, *heads, self.depth.size)
+        first = rows.first // problem.members, *[ZERO] * len(heads), ZERO
+        index = *map(rows.at, blocks.coordinates), *first
+        return self.b.load_block(blocks.value, index, "q_tile", (rows.axis, self.depth))
 
     def _prefetch(self, tile: Expr, new_keys: Expr) -> None:
         """Shared memory has no room for the next tile, but it can be on its way to the L2 cache."""

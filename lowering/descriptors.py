@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ..analysis.algebra import product, substitute
-from ..analysis.expr import ONE, TRUE, ZERO, Expr, Index, const, variable
+from ..analysis.expr import ONE, TRUE, ZERO, Index, const, variable
 from ..analysis.integers import from_terms, greatest, static_factor, terms_of
 from ..analysis.layout import Access, linearize
 from ..analysis.shapes import Shapes
@@ -17,7 +17,7 @@ ALIGNMENT = 16
 
 @dataclass(frozen=True)
 class StridedView:
-    """`access` at `variables`, which end in key and head dimension. The others stand for `coordinates`."""
+    """`access` at `variables`, which end in the axes of a block. The others stand for `coordinates`."""
 
     access: Access
     variables: Index
@@ -27,25 +27,27 @@ class StridedView:
     """If not, the keys past the last that a tile of rows sees may be garbage, and must not be copied."""
 
 
-def strided_view(access: Access, key: Expr, inner: Expr, shapes: Shapes) -> StridedView | None:
-    """None unless a contiguous buffer would suit the copy engine when it is read this way."""
-    if key is ZERO or inner is ZERO:
+def strided_view(access: Access, block: Index, shapes: Shapes) -> StridedView | None:
+    """None unless a contiguous buffer would suit the copy engine when it is read along `block`."""
+    if ZERO in block:
         return None
-    terms = {term for position in access.index for term in terms_of(position)} - {ONE, key, inner}
+    terms = {term for position in access.index for term in terms_of(position)} - {ONE, *block}
     coordinates = sorted(terms, key=lambda term: term.serial)
-    if len(coordinates) + 2 > MAX_RANK or any(term.uses(key, inner) or term.lo < 0 for term in coordinates):
+    if len(coordinates) + len(block) > MAX_RANK or any(
+        term.uses(*block) or term.lo < 0 for term in coordinates
+    ):
         return None
     axes = {term: variable(greatest(term) + 1) for term in coordinates}
     index = tuple(from_terms({axes.get(t, t): n for t, n in terms_of(x).items()}) for x in access.index)
     source = shapes.of(access.value)
     strides = dict(terms_of(linearize(index, source)))
-    variables = (*axes.values(), key, inner)
+    variables, inner = (*axes.values(), *block), block[-1]
     aligned = strides.pop(inner, 0) == 1 and (inner.data.data * bytes_of(access.value)) % ALIGNMENT == 0
     aligned &= all(
         stride > 0 and stride * bytes_of(access.value) % ALIGNMENT == 0 for stride in strides.values()
     )
     inside = all((position < extent) is TRUE for position, extent in zip(index, source, strict=True))
-    if not (aligned and inside and any(position.uses(key) for position in index)):
+    if not (aligned and inside and all(x in strides for x in block[:-1])):
         return None
     return StridedView(
         Access(access.value, index), variables, tuple(v.data for v in variables), tuple(coordinates)
@@ -60,9 +62,16 @@ def key_value_views(problem: Problem) -> tuple[StridedView, StridedView] | None:
     in_use = substitute(keys.end, {problem.query: problem.queries - 1}) is problem.length
     if substitute(keys.start, {problem.query: ZERO}) is not ZERO and (problem.extra_loads or not in_use):
         return None
-    k = strided_view(problem.k, problem.key, problem.depth, shapes)
-    v = strided_view(problem.v, problem.key, problem.channel, shapes)
+    k = strided_view(problem.k, (problem.key, problem.depth), shapes)
+    v = strided_view(problem.v, (problem.key, problem.channel), shapes)
     return None if k is None or v is None else (k, replace(v, is_all_in_use=in_use))
+
+
+def query_view(problem: Problem, rows: int) -> StridedView | None:
+    """A tile of rows is a block if it holds all heads at each of its positions."""
+    heads = (problem.member,) * (problem.members > 1)
+    block = problem.query, *heads, problem.depth
+    return None if rows % problem.members else strided_view(problem.q, block, problem.tracer.shapes)
 
 
 def query_alignment(problem: Problem) -> int | None:

@@ -20,7 +20,7 @@ from ..dialects.constants import FLOAT8
 from ..dialects.rock_schedule import Schedule
 from ..dialects.types import element_of
 from ..passes.tensors import TensorBuilder, static_shape
-from .descriptors import key_value_views
+from .descriptors import StridedView, key_value_views
 from .problem import MAX_ROWS, Problem, is_pool, narrowed
 from .rows import Rows
 from .softmax import normalize
@@ -55,7 +55,7 @@ class Kernel:
         heads = static_factor(problem.groups) if problem.ragged is None else problem.ragged.kv_heads
         self.together = const(math.gcd(schedule.interleave, heads))
         self.views = key_value_views(problem) if schedule.descriptors else None
-        self._descriptors: dict[tuple[int, int, int], Descriptor] = {}
+        self._descriptors: dict[tuple[str, tuple[int, ...]], Descriptor] = {}
         self._query_factors: dict[Expr, Expr] = {}
         scale = problem.scales[V]
         self.output_scale = None if scale is None or scale.uses(problem.key, problem.channel) else scale
@@ -122,17 +122,19 @@ class Kernel:
     def descriptor(self, which: int, keys: int, width: int) -> Descriptor:
         """For blocks of K or V of this size."""
         assert self.views is not None
-        if (which, keys, width) not in self._descriptors:
-            view, name = self.views[which], "kv"[which]
+        return self.describe("kv"[which], self.views[which], keys, width)
+
+    def describe(self, name: str, view: StridedView, *sizes: int) -> Descriptor:
+        if (name, sizes) not in self._descriptors:
             source = self.host.view(view.access, view.variables, view.extents)
-            block = TensorType(element_of(source), [1] * len(view.coordinates) + [keys, width])
+            block = TensorType(element_of(source), [1] * len(view.coordinates) + [*sizes])
             value = self.host.insert(
                 blockwise.DescribeOp.create(operands=[source], result_types=[blockwise.DescriptorType(block)])
             )
             value.name_hint = f"{name}_blocks"
             self.b.argument(value, value.name_hint)
-            self._descriptors[which, keys, width] = Descriptor(value, view.coordinates)
-        return self._descriptors[which, keys, width]
+            self._descriptors[name, sizes] = Descriptor(value, view.coordinates)
+        return self._descriptors[name, sizes]
 
     def head_lanes(self, which: int) -> tuple[Axis, Expr, dict[Expr, Expr]]:
         """The last axis of K or of V, which of its lanes exist, and bindings for loads without a mask."""

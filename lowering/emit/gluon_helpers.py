@@ -122,20 +122,22 @@ def join_totals(shares):
 
 @gluon.constexpr_function
 def raise_assembly():
-    test = "setp.gt.f32 tops, $2, $6; setp.gt.or.f32 tops, $3, $7, tops; vote.sync.any.pred tops, tops, -1;"
+    test = "setp.gt.f32 p0, $2, $6; setp.gt.or.f32 p0, $3, $7, p0; vote.sync.any.pred p0, p0, -1;"
     rows = " ".join(
-        f"shfl.sync.bfly.b32 other, ${n + 2}, 1, 31, -1; max.f32 most, ${n + 2}, other;"
-        " shfl.sync.bfly.b32 other, most, 2, 31, -1; max.f32 most, most, other;"
-        f" setp.gt.f32 tops, most, ${n + 6}; @tops mov.f32 ${n}, most;"
+        f"shfl.sync.bfly.b32 other, ${n + 2}, 1, 31, -1; max.f32 m{n}, ${n + 2}, other;"
+        f" shfl.sync.bfly.b32 other, m{n}, 2, 31, -1; max.f32 m{n}, m{n}, other;"
+        f" setp.gt.f32 p{n}, m{n}, ${n + 6};"
         for n in range(2)
     )
-    return f"{{ .reg .pred tops; .reg .f32 most, other; {test} @!tops bra.uni DONE; {rows} DONE: }}"
+    write = "@p0 mov.f32 $0, m0; @p1 mov.f32 $1, m1;"
+    return f"{{ .reg .pred p0, p1; .reg .f32 m0, m1, other; {test} @!p0 bra.uni DONE; {rows} {write} DONE: }}"
 
 
 @gluon.jit
 def raise_peak(shares, peaks, limits):
     code: gl.constexpr = raise_assembly()
-    return gl.inline_asm_elementwise(code, "=f,=f,f,f,0,1,f,f", [shares, peaks, limits], gl.float32, False, 2)
+    constraints: gl.constexpr = "=&f,=&f,f,f,0,1,f,f"  # without &, equal peaks and limits share a register
+    return gl.inline_asm_elementwise(code, constraints, [shares, peaks, limits], gl.float32, False, 2)
 
 
 @gluon.jit
