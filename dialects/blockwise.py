@@ -286,6 +286,20 @@ class CumulativeSumOp(IRDLOperation):
     assembly_format = _TYPED
 
 
+@irdl_op_definition
+class FractionOp(IRDLOperation):
+    """`count * numerator // 2**31`, for a count below 2**30. Neither is negative."""
+
+    name = "blockwise.fraction"
+
+    count = operand_def(i32)
+    numerator = operand_def(i32)
+    result = result_def(i32)
+
+    traits = traits_def(Pure())
+    assembly_format = "$count `,` $numerator attr-dict"
+
+
 def _verify_access(buffer: SSAValue, indices: tuple[SSAValue, ...], tile: SSAValue) -> None:
     require(len(indices) == len(shape_of(buffer)), "it needs one index per axis of the buffer")
     require(
@@ -420,7 +434,7 @@ Blockwise = Dialect(
             CompareOp,
             SelectOp,
         ),
-        *(AlignOp, BarrierOp, CumulativeSumOp, PrefetchOp),
+        *(AlignOp, BarrierOp, CumulativeSumOp, FractionOp, PrefetchOp),
         *(DotOp, ReduceOp, LoadOp, StoreOp, LoadBlockOp, OpenCounterOp, ArriveOp, AwaitInputsOp),
     ],
     [DescriptorType],

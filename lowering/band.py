@@ -101,7 +101,7 @@ class BandKernel(Kernel):
             "band_end",
             minimum(tiles.last, origin + rows.last // problem.members - first_query + band.width + 1),
         )
-        if self.views is not None and self.schedule.band > 1:
+        if self.views is not None and self.schedule.band > 1 and not self.target.interpreted:
             self._prefetch(tile + 1, origin + band.span)
         q, loaded, values, scores = self._queries(rows), [], [], []
         for offset, size in pieces(band.span):
@@ -132,9 +132,9 @@ class BandKernel(Kernel):
         return {}
 
     def _queries(self, rows: Rows) -> Expr:
-        """With so little work for each row, working out its address is a tenth of the time."""
+        """With so little work for each row, an address from run-time sizes takes a tenth of the time."""
         problem, size = self.problem, self.schedule.rows
-        view = None if self.views is None else query_view(problem, size)
+        view = None if self.views is None or problem.queries.is_const else query_view(problem, size)
         if view is None or bytes_of(problem.k.value) == 1:
             return self.load_queries(rows)
         heads = [problem.members] * (problem.members > 1)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import TensorType, bf16, f16, f32
+from xdsl.dialects.builtin import TensorType, bf16, f16, f32, i32
 from xdsl.ir import Attribute, SSAValue
 
 from ..analysis.algebra import apply, ceildiv, maximum, minimum, narrow, select
@@ -81,8 +81,10 @@ class Kernel:
         if divisor.is_const:
             return x // divisor, x % divisor
         b, by = self.b, self.from_host("divisor", divisor)
-        x = b.let("dividend", x, 0, 2**31 - 1)
-        low = b.let("estimate", x * self.from_host("reciprocal", 2**32 // divisor) // 2**32)
+        x = b.let("dividend", x, 0, MAX_ROWS - 1)
+        factors = b.value(x, i32), b.value(self.from_host("reciprocal", (2**31 - 1) // divisor), i32)
+        fraction = b.insert(blockwise.FractionOp.create(operands=factors, result_types=[i32]))
+        low = b.bind(fraction, (), "estimate", (0, x.hi))
         left = b.let("left_over", x - b.let("taken", low * by, hi=x.hi), lo=0)
         quotient = b.let("quotient", low + select(left >= by, 1, 0), hi=x.hi)
         return quotient, b.let("remainder", left - select(left >= by, by, 0), 0, by.hi - 1)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from ..analysis.algebra import apply, rewrite, select
 from ..analysis.expr import MINUS_INFINITY, TRUE, Expr, Kind, const
 from ..analysis.floats import to_float
@@ -10,7 +13,7 @@ from .problem import Scores, bytes_of
 from .rows import Rows
 from .softmax import Exponent, with_fast_tanh
 from .targets import Target
-from .tiles import Axis, State, TileBuilder, axes_of
+from .tiles import Axis, TileBuilder, axes_of
 
 
 def split_columns(b: TileBuilder, axis: Axis) -> tuple[Expr, Expr]:
@@ -88,13 +91,23 @@ class ScoreTiles:
 
         scores = b.let("scores", b.fill(self.rows.at(rewrite(self.function, split_distance), bindings), axes))
 
-        def mask() -> State:
+        def hide(test: Expr, scores: Expr, hidden: Callable[[Expr], Expr]) -> Expr:
+            state = {"scores": scores}
+            return b.branch(test, lambda: {"scores": hidden(scores)}, lambda: state, state)["scores"]
+
+        def keep(visible: Expr, scores: Expr) -> Expr:
+            hidden = MINUS_INFINITY if problem.op.has_softmax else const(0, Kind.F32)
+            return b.let("masked", b.fill(select(b.let("visible", visible), scores, hidden), axes))
+
+        def mask(scores: Expr) -> Expr:
             after_start = (
                 TRUE if (keys >= self.start) is TRUE else by_register >= self.start - start - by_thread
             )
             before_end = TRUE if (keys < self.end) is TRUE else by_register < self.end - start - by_thread
-            visible = b.let("visible", after_start & before_end & self.rows.at(self.range.rest, bindings))
-            hidden = MINUS_INFINITY if problem.op.has_softmax else const(0, Kind.F32)
-            return {"scores": b.let("masked", b.fill(select(visible, scores, hidden), axes))}
+            if TRUE in (after_start, before_end) or self.range.rest is not TRUE or axes[0].layout is None:
+                return keep(after_start & before_end & self.rows.at(self.range.rest, bindings), scores)
+            # Few tiles meet both ends of a window.
+            scores = hide(start < self.inner_first, scores, partial(keep, after_start))
+            return hide(start + axes[1].size > self.inner_last, scores, partial(keep, before_end))
 
-        return b.branch(on_edge, mask, lambda: {"scores": scores}, like={"scores": scores})["scores"]
+        return hide(on_edge, scores, mask)

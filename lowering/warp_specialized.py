@@ -257,10 +257,10 @@ class WarpSpecializedKernel(Kernel):
         sums, spent = self._start_sums(state)
         self._give_turn()
         weights, fade, new_statistics = self._softmax(tiles, start, scores, len(sums), step, statistics)
-        if overlaps_own_dot(self.problem, self.schedule):
-            # The assembler knows that a sum of powers alone is not negative.
-            unknown = state["total"] if statistics is None else 0
-            self._do(hopper.ComputeFirstOp, self.b.value(new_statistics["total"] + unknown))
+        if statistics is None and overlaps_own_dot(self.problem, self.schedule):
+            # Only this step, which also stores results, is too long to hide behind the other consumer's.
+            # The old total is added since the assembler knows that a sum of powers is not negative.
+            self._do(hopper.ComputeFirstOp, self.b.value(new_statistics["total"] + state["total"]))
         finished = self._await_sums(sums, spent, state)
         return self._packed(weights), fade, new_statistics, finished
 

@@ -163,6 +163,8 @@ def _tile_op(op: Operation, args: list[Text], strides: Callable[[SSAValue], str]
         case blockwise.RangeOp():
             layout = layout_name(op.result.type)
             return f"tl.arange(0, {shape[0]}{f', {layout}' if layout else ''})"
+        case blockwise.FractionOp():
+            return f"tl.umulhi(2 * {exact(0).within(Binds.ATOM)}, {exact(1).code})"
         case blockwise.CumulativeSumOp():
             return f"tl.cumsum({exact(0).code}, 0)"
         case blockwise.TransposeOp():

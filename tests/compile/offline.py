@@ -29,6 +29,7 @@ class Binary:
     registers: int
     spilled_bytes: int
     sass: str
+    ptx: str
 
 
 def compile_offline(module, capability, extent=4096, arguments=None):
@@ -84,4 +85,4 @@ def _inspect(kernel):
         )
         sass = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", file.name], text=True)
     registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
-    return Binary(kernel.metadata.shared, registers, stack, sass)
+    return Binary(kernel.metadata.shared, registers, stack, sass, kernel.asm["ptx"])

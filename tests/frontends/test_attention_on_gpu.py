@@ -47,6 +47,26 @@ def test_large_problems(sizes, options, device):
     check(q, k, v, cache_seqlens=lengths, **options)
 
 
+@pytest.mark.parametrize("depth", [64, 128, 256])
+def test_peaks_that_keep_rising(depth, device):
+    q, k, v = tensors(device, queries=1500, keys=1500, heads=16, depth=depth)
+    check(q, k * torch.linspace(6, 0.1, 1500, device=device).half()[:, None, None], v, causal=True)
+
+
+@pytest.mark.parametrize(("heads", "depth", "left"), [(16, 64, 127), (2, 80, 40), (14, 64, 100)])
+def test_short_windows_at_odd_lengths(heads, depth, left, device):
+    given = tensors(device, batch=5, queries=4099, keys=4099, heads=heads, depth=depth)
+    check(*given, causal=True, window_size=(left, 0))
+
+
+@pytest.mark.parametrize("depth", [16, 128])
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e4m3fn])
+def test_prefill_from_an_8_bit_cache(dtype, depth, device):
+    q, *caches = tensors(device, queries=200, keys=700, depth=depth)
+    k, v = (x.mul(3).to(dtype) for x in caches)
+    expected(q, k.half(), v.half(), causal=True).check(attention(q, k, v, causal=True).transpose(1, 2))
+
+
 @pytest.mark.parametrize("left", [100, 1000])
 def test_a_chunk_of_a_prompt_reads_nothing_before_its_window(left, device):
     q, k, v = tensors(device, queries=1500, keys=4001, heads=16, depth=128)
