@@ -58,11 +58,10 @@ def consumer_registers(problem: Problem, schedule: Schedule) -> int:
 
 
 def queries_in_registers(problem: Problem, schedule: Schedule) -> bool:
-    """That spares shared memory's bandwidth, which is scarce only with wide heads."""
+    """That spares shared memory's bandwidth with wide heads. Run-time sizes need those registers."""
     depth = pieces_width(problem.head_size)
-    return (
-        schedule.consumers == 2 and depth > 64 and consumer_registers(problem, schedule) + depth // 4 <= 192
-    )
+    has_room = problem.queries.is_const and consumer_registers(problem, schedule) + depth // 4 <= 192
+    return schedule.consumers == 2 and depth > 64 and has_room
 
 
 def overlaps_own_dot(problem: Problem, schedule: Schedule) -> bool:

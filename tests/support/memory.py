@@ -1,7 +1,5 @@
 """Shows a kernel that reads memory which nothing wrote, or writes outside its buffers."""
 
-from unittest import mock
-
 import torch
 from attnc.runtime import replay
 from torch.overrides import TorchFunctionMode
@@ -33,12 +31,18 @@ class GuardedMemory(TorchFunctionMode):
             assert (margins == _POISON).all(), "a kernel wrote outside its buffer"
 
 
-def call_guarded(function, *arguments):
-    # A replayed launch allocates past PyTorch's dispatcher, where no mode can see it.
-    def allocate(shape, strides, dtype):
+def _allocate_for_replay(shape, strides, dtype, directly=replay._empty_strided_cuda):
+    if torch._C._len_torch_dispatch_stack():
         return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
+    return directly(shape, strides, dtype)
 
-    with GuardedMemory() as memory, mock.patch.object(replay, "_empty_strided_cuda", allocate):
+
+# A replay allocates past PyTorch's dispatcher, where no mode can see it, and it outlives a test.
+replay._empty_strided_cuda = _allocate_for_replay
+
+
+def call_guarded(function, *arguments):
+    with GuardedMemory() as memory:
         results = function(*arguments)
     memory.check_margins()
     return results
