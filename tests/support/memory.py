@@ -32,7 +32,7 @@ class GuardedMemory(TorchFunctionMode):
 
 
 def _allocate_for_replay(shape, strides, dtype, directly=replay._empty_strided_cuda):
-    if torch._C._len_torch_dispatch_stack():
+    if torch._C._len_torch_function_stack():
         return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
     return directly(shape, strides, dtype)
 
