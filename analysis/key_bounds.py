@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from dataclasses import dataclass
+from typing import TypeGuard
 
-from .algebra import all_of, conjuncts, maximum, minimum, select
+from .algebra import all_of, conjuncts, maximum, minimum, rewrite, select
 from .expr import ONE, TRUE, ZERO, Expr
 from .integers import saturate, terms_of
 from .limits import MAX_BOUND_SIZE
 from .logic import slack
+
+_MOST_GAPS = 4
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,27 @@ class Bound:
 
 def solve(condition: Expr, key: Expr) -> list[Bound | Expr]:
     """A condition as a conjunction of bounds on `key` and of other conditions."""
-    return [part for conjunct in conjuncts(condition) for part in _solve_conjunct(conjunct, key)]
+    solved = {conjunct: _solve_conjunct(conjunct, key) for conjunct in conjuncts(condition)}
+    ends = {x: part.limit for x, parts in solved.items() for part in parts if _is_upper(part)}
+    gaps = [limit - key for limit in itertools.islice(ends.values(), _MOST_GAPS)]
+    for conjunct in solved if gaps else ():
+        if conjunct not in ends and (exact := _without_overflow(conjunct, gaps)) is not conjunct:
+            solved[conjunct] = solve(exact, key)
+    return [part for parts in solved.values() for part in parts]
+
+
+def _is_upper(part: Bound | Expr) -> TypeGuard[Bound]:
+    return isinstance(part, Bound) and part.upper
+
+
+def _without_overflow(condition: Expr, gaps: list[Expr]) -> Expr:
+    """Where no gap is negative. An i32 `last - 127` wraps only if `key <= last` hides every key anyway."""
+
+    def unwrap(x: Expr, args: list[Expr]) -> Expr | None:
+        fits = x.op == "wrap" and args[0].hi <= x.hi and any((args[0] - gap).lo >= x.lo for gap in gaps)
+        return args[0] if fits else None
+
+    return condition if condition.size > MAX_BOUND_SIZE else rewrite(condition, unwrap)
 
 
 def _solve_conjunct(condition: Expr, key: Expr) -> list[Bound | Expr]:

@@ -39,6 +39,15 @@ def describe_problem(problem: Problem) -> list[str]:
     return [shape, *named_masks(problem)]
 
 
+def describe_cache(problem: Problem) -> list[str]:
+    features = {
+        "paged: K and V are read through a table": problem.is_paged,
+        "ragged: each sequence has its own number of queries": problem.ragged is not None,
+        "append: the launch first writes the new keys and values": problem.appended is not None,
+    }
+    return [text for text, is_there in features.items() if is_there]
+
+
 def named_masks(problem: Problem) -> list[str]:
     masks, lines = problem.masks, []
     if masks.last is not None:
@@ -70,11 +79,13 @@ def formula(x: Expr, problem: Problem) -> str:
         problem.score: "s",
     }
 
+    extents = {problem.queries: "queries", problem.length: "keys"}
+
     def text(x: Expr, depth: int, nested: bool = True) -> str:
         if x.is_const:
             return f"{x.data:.6g}" if x.kind.is_float else str(x.data).lower()
         if not x.args:
-            return names.get(x, "n")
+            return names.get(x) or extents.get(x, "n")
         if x.op == "load":
             axes = ", ".join(name for axis, name in names.items() if x.uses(axis))
             return f"%{access_of(x).value.name_hint or 'tensor'}" + f"[{axes}]" * bool(axes)

@@ -18,7 +18,7 @@ from ..dialects.diagnostics import origin, where
 from ..dialects.rock_schedule import Schedule
 from ..passes import MigraphxToTosa, TosaToRock
 from .band import band_of
-from .describe import describe_problem, formula, other_masks
+from .describe import describe_cache, describe_problem, formula, other_masks
 from .problem import Problem
 from .rock_to_gridwise import fused_ops
 from .schedules import choose_schedule
@@ -92,7 +92,7 @@ def _destination(total: Operation) -> NotFusable:
 
 
 def _fused(problem: Problem, schedule: Schedule) -> list[str]:
-    lines = [*describe_problem(problem), *other_masks(problem)]
+    lines = [*describe_problem(problem), *describe_cache(problem), *other_masks(problem)]
     if problem.exact.function is not problem.score:
         lines.append(f"score = {formula(problem.exact.function, problem)}")
     if problem.sink is not None:

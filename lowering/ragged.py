@@ -43,7 +43,7 @@ class RaggedTiles:
         """The rows of a tile, and whether there are any."""
         b, heads = self.b, self.ragged.kv_heads
         tile = b.let("tile_of_all", number // heads)
-        like = dict.fromkeys(("sequence", "turn"), b.let("any", tile - self.per_head))
+        like: State = dict.fromkeys(("sequence", "turn"), b.let("any", tile - self.per_head))
         found = b.branch(
             tile < self.ahead, lambda: self._longest(tile), lambda: self._search(tile - self.ahead), like
         )

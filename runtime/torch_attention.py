@@ -178,6 +178,8 @@ class TorchAttention:
             wanted = ((keys >= 0) & (keys < end) & at[has_room]).expand(groups, 1, keys.shape[-2], size)
             cache, *index = (at[x] for x in load.args)
             index = tuple(x.expand(wanted.shape)[wanted] for x in index)
+            if torch._debug_has_internal_overlap(cache) == 1:
+                raise ValueError("a cache that is written to cannot be an expanded tensor")
             cache[index] = at[element].expand(wanted.shape)[wanted].to(cache.dtype)
 
     def _block(self, values: _Values, shape: torch.Size) -> tuple[Tensor, Tensor]:

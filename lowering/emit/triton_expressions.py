@@ -195,10 +195,13 @@ def has_fixed_strides(buffer: SSAValue) -> bool:
     return DYNAMIC_INDEX not in shape_of(buffer) or blockwise.is_pool(buffer)
 
 
+def is_written(buffer: SSAValue) -> bool:
+    return any(isinstance(use.operation, blockwise.StoreOp) and use.index == 1 for use in buffer.uses)
+
+
 def _has_hidden_strides(buffer: SSAValue) -> bool:
     """Stores along a `?` are not worth a kernel for each way that 16 divides it."""
-    is_written = any(isinstance(use.operation, blockwise.StoreOp) for use in buffer.uses)
-    return is_written and shape_of(buffer)[-1:] == (DYNAMIC_INDEX,)
+    return is_written(buffer) and shape_of(buffer)[-1:] == (DYNAMIC_INDEX,)
 
 
 def strides_argument(buffer: SSAValue, tensor: str) -> str:

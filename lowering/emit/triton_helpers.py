@@ -149,6 +149,11 @@ def describe(x, block):
     return TensorDescriptor(x, x.shape, x.stride(), block)
 
 
+def check_writable(x):
+    if torch._debug_has_internal_overlap(x) == 1:
+        raise ValueError("a cache that is written to cannot be an expanded tensor")
+
+
 def check_argument(name, x, shape, dtype):
     """An entry of `shape` is a number or a range."""
     fits = x.shape == shape or (

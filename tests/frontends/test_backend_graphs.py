@@ -37,6 +37,32 @@ def test_decode_is_one_kernel_and_nothing_else(device, dtype, tolerance):
     assert not run.others
 
 
+@pytest.mark.parametrize("indices", [torch.int32, torch.int64])
+def test_a_window_behind_an_i32_position_that_could_wrap(device, indices):
+    def function(q, k, v, last):
+        p, j = last.view(-1, 1, 1, 1), torch.arange(k.size(2), device=q.device, dtype=indices)
+        visible = (j <= p) & (j >= p - 3 if indices == torch.int64 else p - j < 4)
+        return hide(q @ k.mT, visible).softmax(-1) @ v
+
+    last = torch.tensor([1, 9, 20], dtype=torch.int32, device=device)
+    run = Rewritten(function).check(*(arguments := qkv(device, batch=3, queries=1)), last)
+    assert "slidingWindowSize = 3" in run.kernels[0]
+    assert not run.compiled(*arguments, last.new_tensor([-(2**31), 2 - 2**31, 2**31 - 1])).any()
+
+
+def test_a_start_that_wraps_is_kept_where_no_end_hides_it(device):
+    def function(q, k, v, first):
+        return (
+            hide(q @ k.mT, torch.arange(k.size(2), device=q.device) >= first.view(-1, 1, 1, 1) + 3).softmax(
+                -1
+            )
+            @ v
+        )
+
+    first = torch.tensor([2**31 - 2, 5], dtype=torch.int32, device=device)
+    Rewritten(function).check(*qkv(device, queries=1), first)
+
+
 def test_scales_on_narrow_matrices(device):
     def function(q, k, v):
         return ((q * 0.7) @ (k / 3).mT).softmax(-1) @ (v * 0.3)

@@ -244,6 +244,13 @@ def test_a_key_with_no_room_is_written_nowhere(place):
     assert torch.equal(k, before)
 
 
+def test_sequences_cannot_append_to_one_shared_cache(place):
+    q, k, v = tensors(place, queries=1)
+    shared = [x[:1].expand(2, -1, -1, -1) for x in (k, v)]
+    with pytest.raises(ValueError, match="written to cannot be an expanded tensor"):
+        attnc.attention(q, *shared, cache_seqlens=3, k_new=k[:, :1] + 1, v_new=v[:, :1] + 1)
+
+
 @pytest.mark.gpu_only
 @pytest.mark.parametrize("options", CROSSED)
 @pytest.mark.parametrize("feature", ["paged", "ragged", "float8", "step"])

@@ -131,11 +131,14 @@ func.func @band(%q: tensor<8x1024x64xf16>, %k: tensor<8x1024x64xf16>, %v: tensor
 // CHECK: hopper.ring
 // CHECK: hopper.specialize
 // CHECK: hopper.await_full
+// CHECK: hopper.unpack
 // CHECK: hopper.start_dot
 // CHECK: hopper.await_dots
 // CHECK: hopper.release
+// CHECK: hopper.share
+// CHECK: hopper.raise_peak
 // CHECK: hopper.pack
-// CHECK: hopper.unpack
+// CHECK: hopper.join_totals
 // CHECK: blockwise.store
 // CHECK: hopper.claim
 // CHECK: hopper.fetch_block

@@ -225,3 +225,19 @@ blockwise.kernel @k attributes {warps = 4 : i32, stages = 1 : i32} {
   // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: hopper.unpack: packing keeps the shape
   %0 = "hopper.unpack"(%x) : (tensor<64x64xi32>) -> tensor<64x128xbf16>
 }
+
+// -----
+
+blockwise.kernel @k attributes {warps = 4 : i32, stages = 1 : i32} {
+^bb0(%x: tensor<64x64xf32>):
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: hopper.share: a share is a max or a sum
+  %0 = "hopper.share"(%x) <{kind = "min"}> : (tensor<64x64xf32>) -> tensor<64xf32>
+}
+
+// -----
+
+blockwise.kernel @k attributes {warps = 4 : i32, stages = 1 : i32} {
+^bb0(%x: memref<8x8xf16>, %i: i32):
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: blockwise.prefetch: it takes an index for each axis
+  blockwise.prefetch %x[%i] : memref<8x8xf16>[i32]
+}
