@@ -10,8 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import attnc
 import torch
+
+import attnc
 
 from .cases import Case
 from .inputs import draw

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import attnc
 import torch
+
+import attnc
 
 MODELS: dict[str, dict[str, Any]] = {
     "mistral": {
@@ -56,6 +57,7 @@ class Job(NamedTuple):
 class _Steps:
     def __init__(self, job: Job):
         import transformers
+
         from attnc.frontends.backend import compile_graph
 
         attnc.register_transformers()

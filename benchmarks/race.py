@@ -14,8 +14,9 @@ from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-import attnc
 import torch
+
+import attnc
 
 from . import first_result, heats
 from .cases import Case

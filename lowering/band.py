@@ -101,7 +101,7 @@ class BandKernel(Kernel):
             "band_end",
             minimum(tiles.last, origin + rows.last // problem.members - first_query + band.width + 1),
         )
-        if self.views is not None and self.schedule.band > 1 and not self.target.interpreted:
+        if self.views is not None and self.schedule.band > 1 and self.target.is_nvidia:
             self._prefetch(tile + 1, origin + band.span)
         q, loaded, values, scores = self._queries(rows), [], [], []
         for offset, size in pieces(band.span):

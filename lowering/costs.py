@@ -15,6 +15,7 @@ from ..analysis.expr import loads_in
 from ..analysis.integers import static_factor
 from ..analysis.tracer import access_of
 from ..dialects.rock_schedule import Schedule
+from .amd_tiles import lds_bytes
 from .band import band_of
 from .problem import SHORT, Problem, bytes_of
 from .size_classes import NO_SIZES, SMALL, Sizes, typical_sizes
@@ -41,13 +42,15 @@ def key_bytes(problem: Problem, widened: bool = False) -> int:
     return sum(size * bytes_of(x) for size, x in zip(padded_head_sizes(problem), tensors, strict=True))
 
 
-def shared_memory(schedule: Schedule, problem: Problem) -> int:
+def shared_memory(schedule: Schedule, problem: Problem, target: Target) -> int:
     """About what Triton allocates. Where it takes too much, the runtime asks again with a lower limit."""
     if schedule.consumers:
         return hopper_shared_memory(problem, schedule)
     depth, channels = padded_head_sizes(problem)
     band = band_of(problem, schedule.rows) if schedule.band else None
     keys = schedule.keys if band is None else pieces_width(band.span)
+    if target.is_amd:
+        return lds_bytes(schedule, problem, keys, target)
     element = max(bytes_of(problem.op.keys), bytes_of(problem.op.values))
     queries, tiles, pairs = (
         schedule.rows * depth * bytes_of(problem.q.value),
@@ -76,9 +79,13 @@ def shared_memory(schedule: Schedule, problem: Problem) -> int:
     return max(total + 4096, merged + 1024)
 
 
+def fits(schedule: Schedule, problem: Problem, target: Target, spare: int = 0) -> bool:
+    return shared_memory(schedule, problem, target) + spare <= target.shared_memory
+
+
 def resident_programs(schedule: Schedule, problem: Problem, target: Target) -> int:
     """How many fit on a multiprocessor at once. A thread may take 256 registers."""
-    return max(min(target.shared_memory // shared_memory(schedule, problem), 8 // schedule.warps), 1)
+    return max(min(target.shared_memory // shared_memory(schedule, problem, target), 8 // schedule.warps), 1)
 
 
 @dataclass(frozen=True)

@@ -214,7 +214,7 @@ class Kernel:
         )
 
     def dot(self, a: Expr, b: Expr, which: int, addend: Expr | None = None) -> Expr:
-        product = self.b.dot(a, b, self._product_type(which), addend, split_tf32=not self.target.interpreted)
+        product = self.b.dot(a, b, self._product_type(which), addend, split_tf32=self.target.is_nvidia)
         return product * self._query_factors.get(a, 1)
 
     def finish(self, rows: Rows, state: State, sums: Sequence[tuple[int, Expr]] = ()) -> None:

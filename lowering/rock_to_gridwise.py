@@ -21,7 +21,7 @@ from ..dialects.rock_schedule import Schedule, ScheduleAttr
 from ..dialects.types import element_of
 from .problem import Problem
 from .schedules import choose_schedule
-from .targets import Target, target_named
+from .targets import TARGETS, Target, target_named
 
 
 def fused_ops(module: ModuleOp) -> Iterator[tuple[FuncOp, Tracer, list[rock.FusedGemmsOp]]]:
@@ -73,5 +73,8 @@ def _refuse_float8(problem: Problem, target: Target) -> None:
     read = problem.exact.function, problem.visible, problem.sink, problem.computed_q, *problem.scales, *new
     loads = loads_in(*(x for x in read if x is not None))
     if any(element_of(x.value) == FLOAT8 for x in (problem.k, problem.v, *map(access_of, loads))):
-        cause = f"reading {FLOAT8} needs sm_89 or later, not {target.name}; i8 works on every GPU"
+        able = " or ".join(x.name for x in TARGETS.values() if x.is_amd and x.has_float8)
+        needs = f"{able if target.is_amd else 'sm_89 or later'}, not {target.name}"
+        flavour = f", whose f8 is {target.float8}" if target.float8 else ""
+        cause = f"reading {FLOAT8} needs {needs}{flavour}; i8 works on every GPU"
         raise error_at(problem.op, f"{problem.op.name}: {cause}")

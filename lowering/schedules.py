@@ -10,8 +10,9 @@ from ..analysis.expr import TRUE
 from ..analysis.integers import divisors, static_factor
 from ..dialects.hopper import WARPGROUP_ROWS
 from ..dialects.rock_schedule import Schedule
+from .amd_tiles import amd_tilings, warps_to_merge
 from .band import band_of
-from .costs import Workload, estimate, key_bytes, shared_memory
+from .costs import Workload, estimate, fits, key_bytes
 from .descriptors import key_value_views
 from .problem import SHORT, Problem, bytes_of
 from .size_classes import NO_SIZES, SMALL, Sizes
@@ -31,6 +32,8 @@ def choose_schedule(problem: Problem, target: Target, sizes: Sizes = NO_SIZES) -
 
 
 def can_serve(schedule: Schedule, problem: Problem, target: Target) -> bool:
+    if schedule.descriptors and target.is_amd:
+        return False
     if schedule.consumers:
         return fits_hopper(problem, target)
     if schedule.band:
@@ -47,14 +50,17 @@ def candidates(
 
 def _ranked(work: Workload, target: Target, wide: bool) -> Iterator[Schedule]:
     problem = work.problem
-    tilings = [_decode_tiles(work)] if work.rows <= _FEW_ROWS else list(_prefill_tiles(problem, target))
+    if target.is_amd:
+        tilings = amd_tilings(problem, work.rows, target)
+    else:
+        tilings = [_decode_tiles(work)] if work.rows <= _FEW_ROWS else list(_prefill_tiles(problem, target))
     if wide:
         tilings += [variant for tiling in tilings for variant in _variants(tiling)]
     tilings = [_shrunk_to_fit(tiling, problem, target) for tiling in tilings]
     found = [schedule for tiling in tilings for schedule in _splits(tiling, work, target)]
-    if work.rows > _FEW_ROWS:
+    if work.rows > _FEW_ROWS and not target.is_amd:
         special = (*_bands(problem, target), *_hoppers(problem, target))
-        found += [x for x in special if shared_memory(x, problem) <= target.shared_memory]
+        found += [x for x in special if fits(x, problem, target)]
     ranked = sorted(dict.fromkeys(found), key=lambda schedule: estimate(schedule, work, target))
     for schedule in (*_balanced(ranked[0], work, target), *ranked):
         if schedule.splits > 1 and not schedule.balanced:
@@ -100,7 +106,7 @@ def _prefill_tiles(problem: Problem, target: Target) -> Iterator[Schedule]:
 
 
 def _variants(tiling: Schedule) -> Iterator[Schedule]:
-    yield replace(tiling, warps=12 - tiling.warps)
+    yield replace(tiling, warps=4 if tiling.warps == 8 else 8)
     yield replace(tiling, stages=tiling.stages + 1)
     yield replace(tiling, keys=min(tiling.keys * 2, 128), stages=2)
     yield replace(tiling, keys=max(tiling.keys // 2, 16), stages=tiling.stages + 1)
@@ -137,13 +143,13 @@ def _hoppers(problem: Problem, target: Target) -> Iterator[Schedule]:
         busy = problem.exact.function.uses(problem.key) or problem.exact.keys.rest is not TRUE
         if consumer_registers(problem, schedule) + busy * keys // 4 <= (128 if consumers == 3 else 192):
             deeper = replace(schedule, stages=3)
-            yield deeper if shared_memory(deeper, problem) + 32768 <= target.shared_memory else schedule
+            yield deeper if fits(deeper, problem, target, spare=32768) else schedule
 
 
 def _shrunk_to_fit(schedule: Schedule, problem: Problem, target: Target) -> Schedule:
     floors = (("stages", 2), ("keys", 32), ("rows", 64), ("keys", 16), ("rows", 16), ("stages", 1))
     for name, floor in floors:
-        while getattr(schedule, name) > floor and shared_memory(schedule, problem) > target.shared_memory:
+        while getattr(schedule, name) > floor and not fits(schedule, problem, target):
             size = getattr(schedule, name)
             schedule = replace(schedule, **{name: size - 1 if name == "stages" else size // 2})
     return schedule
@@ -165,8 +171,8 @@ def _splits(tiling: Schedule, work: Workload, target: Target) -> Iterator[Schedu
     for waves in (1, 2, 3, 4, 8):
         wave = waves * target.multiprocessors
         splits = min(wave // (work.groups * row_tiles), most)
-        if splits > 1 and shared_memory(replace(tiling, splits=splits), problem) <= target.shared_memory:
-            yield replace(tiling, splits=splits, wave=wave)
+        if splits > 1 and fits(replace(tiling, splits=splits), problem, target):
+            yield replace(tiling, splits=splits, wave=wave, warps=warps_to_merge(tiling, target))
 
 
 def _balanced(best: Schedule, work: Workload, target: Target) -> Iterator[Schedule]:
@@ -176,6 +182,7 @@ def _balanced(best: Schedule, work: Workload, target: Target) -> Iterator[Schedu
     if work.is_ragged and most >= 8 and problem.rows.hi <= _FEW_ROWS and can_balance(problem, best.rows):
         if work.groups > MAX_BALANCED_GROUPS or not (problem.groups.is_const or work.bounds_groups):
             return
+        best = replace(best, warps=warps_to_merge(best, target))
         best = replace(best, balanced=1 if problem.groups.is_const else padded(work.groups, 2))
         if work.groups * 8 <= processors:
             most = min(most, padded(2 * processors // work.fewest_groups + 1) // 2)

@@ -30,6 +30,8 @@ MERGED_AT_ONCE = 2**16
 """The most partial sums that one program merges. With more, teams of splits are merged first."""
 _MOST_UNROLLED = 32
 """A longer merge takes Triton many seconds to compile."""
+_MOST_AMD_LOADS = 64
+"""Partial sums that a thread may have in flight. AMD's compiler spills more, so the merge is then a loop."""
 MIN_KEYS_PER_SPLIT = 128
 _LONG_SPLIT = 2**19
 """Reading so many bytes takes about five times as long as starting a program and merging its result."""
@@ -221,7 +223,12 @@ class SplitKeysKernel(StreamingKernel):
             counter = [b.arguments[self.counters], b.value(slot)]
             b.builder.insert(blockwise.OpenCounterOp.create(operands=[*counter, b.value(found)]))
             arrival = blockwise.ArriveOp.create(operands=[*counter, b.value(count, i32)], result_types=[i1])
-            return b.bind(b.insert(arrival), ())
+            is_last = b.bind(b.insert(arrival), ())
+            if self.target.is_amd:
+                # One wave acquires for all. On RDNA the others may read through another L0 cache, and
+                # the barrier that hands them the answer does not empty it in every release of Triton.
+                b.builder.insert(blockwise.BarrierOp.create())
+            return is_last
 
         return arrive
 
@@ -269,5 +276,7 @@ class SplitKeysKernel(StreamingKernel):
         peak = b.loop("part", ZERO, const(most), 1, {"peak": start["peak"]}, highest, blockwise.UNROLL)[
             "peak"
         ]
+        in_flight = most * rows.axis.size * self.channels.size // (self.schedule.warps * self.target.lanes)
+        hint = None if self.target.is_amd and in_flight > _MOST_AMD_LOADS else blockwise.UNROLL
         sums = {"total": start["total"], "acc": zeros(b, rows.axis, self.channels)}
-        return rows, {"peak": peak, **b.loop("part", ZERO, const(most), 1, sums, add, blockwise.UNROLL)}
+        return rows, {"peak": peak, **b.loop("part", ZERO, const(most), 1, sums, add, hint)}

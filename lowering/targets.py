@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from xdsl.ir import Operation
 
@@ -13,20 +14,44 @@ from ..dialects.diagnostics import error_at
 class Target:
     name: str
     multiprocessors: int
+    """On AMD: compute units, or on RDNA the pairs of them that share LDS, as HIP counts."""
     shared_memory: int
-    """Bytes that one program may use."""
+    """Bytes that one program may use. AMD calls it LDS."""
     cache: int
     """Bytes of L2."""
+    matrix_instruction: str = ""
+    """What its name starts with in the assembly."""
+    float8: Literal["OCP", "FNUZ"] | None = None
+    """The 8-bit floats that the hardware converts. f8E4M3FN is OCP's."""
     capability: int = 0
-    """NVIDIA's compute capability; 0 for Triton's interpreter."""
+    """NVIDIA's compute capability; 0 for all others."""
+    lanes: int = 32
+    """Threads in a warp, which AMD calls a wave."""
+    operand_copies: int = 1
+    """How many lanes hold each element of a matrix instruction's operands."""
+    loads_into_lds: bool = False
+    """Whether Triton's AMD back end may load tiles past the registers, so that each stage has a buffer."""
 
     @property
     def interpreted(self) -> bool:
-        return self.capability == 0
+        return self.name == "cpu"
+
+    @property
+    def is_nvidia(self) -> bool:
+        """Only then may a kernel hold PTX."""
+        return self.capability > 0
+
+    @property
+    def is_amd(self) -> bool:
+        return self.name.startswith("gfx")
+
+    @property
+    def binary_format(self) -> str:
+        return "hsaco" if self.is_amd else "cubin"
 
     @property
     def has_float8(self) -> bool:
-        return self.interpreted or self.capability >= 89
+        return self.float8 == "OCP"
 
     @property
     def has_copy_engine(self) -> bool:
@@ -42,12 +67,18 @@ _KIB, _MIB = 2**10, 2**20
 TARGETS = {
     target.name: target
     for target in (
-        Target("sm_80", 108, 163 * _KIB, 40 * _MIB, 80),
-        Target("sm_86", 84, 99 * _KIB, 6 * _MIB, 86),
-        Target("sm_89", 128, 99 * _KIB, 48 * _MIB, 89),
-        Target("sm_90", 132, 227 * _KIB, 50 * _MIB, 90),
+        Target("sm_80", 108, 163 * _KIB, 40 * _MIB, "HMMA", capability=80),
+        Target("sm_86", 84, 99 * _KIB, 6 * _MIB, "HMMA", capability=86),
+        Target("sm_89", 128, 99 * _KIB, 48 * _MIB, "HMMA", "OCP", capability=89),
+        Target("sm_90", 132, 227 * _KIB, 50 * _MIB, "HGMMA", "OCP", capability=90),
+        # gfx942 and gfx950 have an L2 on each of eight dies, and a head's programs are dealt to all of them.
+        Target("gfx90a", 104, 64 * _KIB, 8 * _MIB, "v_mfma", lanes=64),
+        Target("gfx942", 304, 64 * _KIB, 4 * _MIB, "v_mfma", "FNUZ", lanes=64),
+        Target("gfx950", 256, 160 * _KIB, 4 * _MIB, "v_mfma", "OCP", lanes=64, loads_into_lds=True),
+        Target("gfx1100", 48, 64 * _KIB, 6 * _MIB, "v_wmma", operand_copies=2),
+        Target("gfx1201", 32, 64 * _KIB, 8 * _MIB, "v_wmma", "OCP"),
         # The interpreter pays per op, not per element, so it wants large tiles and few programs.
-        Target("cpu", 8, 2**40, 2**40),
+        Target("cpu", 8, 2**40, 2**40, float8="OCP"),
     )
 }
 

@@ -191,7 +191,8 @@ class CompiledGraph:
             vars(loaded).update({name: InterpretedKernel(vars(loaded)[name]) for name in names})
         elif names:
             wait(_start_triton())
-            program.recorder = Recorder.install(entry_function(module), vars(loaded), names[0])
+            if self._scheduler.target(device).is_nvidia:  # a replay goes through the CUDA driver
+                program.recorder = Recorder.install(entry_function(module), vars(loaded), names[0])
         return program
 
 

@@ -10,56 +10,17 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 import torch
 from torch._C._dynamo.guards import TensorGuards, _empty_strided_cuda  # pyright: ignore
-from xdsl.dialects import func, tensor
-from xdsl.dialects.builtin import TensorType
-from xdsl.ir import BlockArgument
+from xdsl.dialects import func
 
-from ..dialects import blockwise, rock
-from ..dialects.constants import constant_array
 from .driver import DriverError, PackedLaunch, placeholder
+from .wiring import Wiring
 
 _SCRATCH_ALIGNMENT = 256
-_ONLY_DESCRIBE = (rock.ViewOp, blockwise.DescribeOp, blockwise.AlignOp)
-
-
-@dataclass(frozen=True)
-class Wiring:
-    """Where a launch's arguments come from, by their places in its Python argument list."""
-
-    inputs: dict[int, int]
-    """Which of the graph's tensor arguments each reads."""
-    results: list[int]
-    scratch: list[int]
-
-    @staticmethod
-    def of(function: func.FuncOp) -> Wiring | None:
-        *ops, returned = function.body.block.ops
-        launches = [op for op in ops if isinstance(op, blockwise.LaunchOp)]
-        tensors = [op for op in ops if any(isinstance(result.type, TensorType) for result in op.results)]
-        trivial = (*_ONLY_DESCRIBE, tensor.EmptyOp, blockwise.LaunchOp)
-        if len(launches) != 1 or not all(
-            isinstance(op, trivial) or constant_array(op) is not None for op in tensors
-        ):
-            return None
-        launch, inputs, outputs, place = launches[0], {}, {}, 0
-        tensor_arguments = [x for x in function.body.block.args if isinstance(x.type, TensorType)]
-        for operand in (*launch.inputs, *launch.outputs):
-            source = operand
-            while isinstance(source.owner, _ONLY_DESCRIBE):
-                source = source.owner.operands[0]
-            if isinstance(source, BlockArgument) and source in tensor_arguments:
-                inputs[place] = tensor_arguments.index(source)
-            elif operand in launch.outputs:
-                outputs[launch.filled[launch.outputs.index(operand)]] = place
-            place += 2 if isinstance(operand.type, TensorType) else 1  # a tensor is followed by its strides
-        results = [outputs.pop(value, None) for value in returned.operands]
-        return None if None in results or not results else Wiring(inputs, results, list(outputs.values()))
 
 
 class Recorder:

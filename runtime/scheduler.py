@@ -85,17 +85,30 @@ class Scheduler:
         if device.type == "cpu":
             return TARGETS["cpu"]
         place = where(self._function)
-        if device.type != "cuda" or torch.version.hip:
-            raise ArgumentError.at(place, f"kernels run on NVIDIA GPUs and on the CPU, not on {device}")
+        if device.type != "cuda":  # ROCm builds of torch call their GPUs so too
+            raise ArgumentError.at(place, f"kernels run on NVIDIA and AMD GPUs and the CPU, not on {device}")
         gpu = torch.cuda.get_device_properties(device)
-        # An architecture that we have no entry for gets the newest one that asks no more of it.
-        fitting = [
-            target
-            for target in TARGETS.values()
-            if 0 < target.capability <= gpu.major * 10 + gpu.minor
-            and target.shared_memory <= gpu.shared_memory_per_block_optin
-        ]
-        if not fitting:
-            raise ArgumentError.at(place, f"{gpu.name} is too old: kernels need compute capability 8.0")
-        shared = int(fitting[-1].shared_memory * self._shared_fraction)
-        return replace(fitting[-1], multiprocessors=gpu.multi_processor_count, shared_memory=shared)
+        target = (_amd_target if torch.version.hip else _nvidia_target)(gpu, place)
+        shared = int(target.shared_memory * self._shared_fraction)
+        return replace(target, multiprocessors=gpu.multi_processor_count, shared_memory=shared)
+
+
+def _nvidia_target(gpu: Any, place: str) -> Target:
+    """An architecture that we have no entry for gets the newest one that asks no more of it."""
+    fitting = [
+        target
+        for target in TARGETS.values()
+        if 0 < target.capability <= gpu.major * 10 + gpu.minor
+        and target.shared_memory <= gpu.shared_memory_per_block_optin
+    ]
+    if not fitting:
+        raise ArgumentError.at(place, f"{gpu.name} is too old: kernels need compute capability 8.0")
+    return fitting[-1]
+
+
+def _amd_target(gpu: Any, place: str) -> Target:
+    name = gpu.gcnArchName.partition(":")[0]  # features follow, as in gfx942:sramecc+:xnack-
+    if name not in TARGETS:
+        known = ", ".join(target.name for target in TARGETS.values() if target.is_amd)
+        raise ArgumentError.at(place, f"{gpu.name} is a {name}, and kernels need one of {known}")
+    return TARGETS[name]

@@ -14,7 +14,7 @@ from ..analysis.expr import TRUE, walk
 from ..dialects.diagnostics import CompileError
 from ..dialects.rock_schedule import Schedule, ScheduleAttr
 from ..dialects.types import element_of, shape_of
-from ..lowering.costs import shared_memory
+from ..lowering.costs import fits
 from ..lowering.problem import Problem
 from ..lowering.schedules import can_serve
 from ..lowering.size_classes import NO_SIZES, Sizes
@@ -95,5 +95,5 @@ def stored_schedule(problem: Problem, gpu: str, target: Target, sizes: Sizes = N
         raise CompileError.at(
             place, f"cannot read this tuning file ({error}); delete it, or tune again"
         ) from None
-    fits = can_serve(schedule, problem, target) and shared_memory(schedule, problem) <= target.shared_memory
-    return schedule if fits else None
+    usable = can_serve(schedule, problem, target) and fits(schedule, problem, target)
+    return schedule if usable else None

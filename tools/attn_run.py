@@ -13,7 +13,6 @@ from xdsl.utils.exceptions import DiagnosticException
 
 from ..dialects import context
 from ..dialects.functions import entry_function
-from ..dialects.parser import load, parse, read_stream
 from ..dialects.types import shape_of
 from ..passes.migraphx_to_tosa import MigraphxToTosa
 from ..reference.caches import written_arguments
@@ -21,7 +20,7 @@ from ..reference.interpreter import Evaluator
 from ..reference.properties import with_dynamic
 from ..reference.sampling import Graph
 from .arguments import ArgumentParser, integer_list, integer_type
-from .common import run_tool, write_output
+from .common import read_module, run_tool, write_output
 
 _DEFAULT_SIZE = 77
 """For a `?`. It is odd, and longer than a small tile."""
@@ -158,11 +157,7 @@ def _run_module(module: ModuleOp, flags: argparse.Namespace) -> int:
 
 def run(arguments: Sequence[str]) -> int:
     flags = _parse_flags(arguments)
-    module = (
-        parse(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>")
-        if flags.input == "-"
-        else load(flags.input)
-    )
+    module = read_module(flags.input)
     try:
         return _run_module(module, flags)
     except RuntimeError as error:

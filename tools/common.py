@@ -5,9 +5,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import DiagnosticException
 
 from ..dialects.diagnostics import CompileError
+from ..dialects.parser import load, parse, read_stream
 from ..runtime.files import write_atomically
 
 
@@ -36,6 +38,11 @@ def one_line(error: Exception) -> CompileError:
     if isinstance(error, OSError):
         return CompileError.at(str(error.filename or tool), error.strerror or str(error))
     return CompileError.at(tool, f"out of memory. {error}" if isinstance(error, MemoryError) else str(error))
+
+
+def read_module(path: str) -> ModuleOp:
+    """`-` is stdin."""
+    return parse(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>") if path == "-" else load(path)
 
 
 def write_output(path: str | os.PathLike[str], data: bytes) -> None:

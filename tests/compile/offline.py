@@ -1,4 +1,4 @@
-"""Compiles an emitted file for a GPU that is not there."""
+"""What is in the binaries that are compiled for a GPU that is not there."""
 
 import re
 import subprocess
@@ -7,20 +7,15 @@ from dataclasses import dataclass, replace
 from unittest import mock
 
 import attnc
-import torch
 import triton
 from attnc.dialects.functions import entry_function
-from attnc.dialects.types import element_of, shape_of
-from attnc.lowering.emit.module import kernel_names, print_module
-from attnc.lowering.emit.torch_calls import torch_dtype
 from attnc.lowering.pipeline import lower
 from attnc.lowering.rock_to_gridwise import assign_schedules
 from attnc.lowering.schedules import choose_schedule
 from attnc.lowering.targets import TARGETS
-from attnc.runtime.cache import load_source
 from attnc.runtime.compiled import CompiledGraph
+from attnc.runtime.offline import compile_launches, placeholders
 from attnc.runtime.scheduler import Scheduler
-from triton.backends.compiler import GPUTarget
 
 
 @dataclass
@@ -28,35 +23,19 @@ class Binary:
     shared: int
     registers: int
     spilled_bytes: int
-    sass: str
-    ptx: str
+    assembly: str
+    ptx: str = ""
 
 
-def compile_offline(module, capability, extent=4096, arguments=None):
+def compile_offline(module, target, extent=4096, arguments=None):
     """The binaries of a lowered module. Without `arguments`, `extent` stands for each `?`."""
-    loaded, compiled = load_source(print_module(module)), []
-
-    class Recorder:
-        def __init__(self, kernel):
-            self.kernel = kernel
-
-        def __getitem__(self, grid):
-            return lambda *args, **options: compiled.append(self.kernel.warmup(*args, grid=grid, **options))
-
-    for name, _ in kernel_names(module).values():
-        setattr(loaded, name, Recorder(getattr(loaded, name)))
-    arguments = arguments or [_placeholder(x, extent) for x in entry_function(module).body.block.args]
-    driver = mock.Mock()
-    driver.get_current_target.return_value = GPUTarget("cuda", capability, 32)
-    driver.get_current_device.return_value = driver.get_current_stream.return_value = 0
-    with mock.patch.object(triton.runtime.driver, "_active", driver):
-        loaded.main(*arguments)
-    return [_inspect(kernel) for kernel in compiled]
+    launches = compile_launches(module, target, arguments or placeholders(entry_function(module), extent))
+    return [(_inspect_amd if target.is_amd else _inspect_nvidia)(x.kernel) for x in launches]
 
 
-def compile_call(capability, *arguments, changes=None, **options):
+def compile_call(arch, *arguments, changes=None, **options):
     """The binary that a call of `attnc.attention` would get on that GPU, and its schedule."""
-    found, target = [], TARGETS[f"sm_{capability}"]
+    found, target = [], TARGETS[arch]
 
     def compile_instead(graph, *given):
         scheduler, module = Scheduler(graph.module), graph.module.clone()
@@ -64,19 +43,24 @@ def compile_call(capability, *arguments, changes=None, **options):
         schedule = replace(schedule, **changes or {})
         assign_schedules(module, target, lambda _: schedule)
         lower(module, target)
-        found.append((*compile_offline(module, capability, arguments=given), schedule))
+        found.append((*compile_offline(module, target, arguments=given), schedule))
 
     with mock.patch.object(CompiledGraph, "__call__", compile_instead):
         attnc.attention(*arguments, **options)
     return found[0]
 
 
-def _placeholder(value, extent):
-    dtype = getattr(torch, torch_dtype(element_of(value)).removeprefix("torch."))
-    return torch.empty([n if n >= 0 else extent for n in shape_of(value)], dtype=dtype, device="meta")
+def _inspect_amd(kernel):
+    """A thread's scratch memory is what it spills."""
+    text = kernel.asm["amdgcn"]
+    lds, registers, spilled = (
+        int(re.search(rf"\.{key}: +(\d+)", text)[1])
+        for key in ("group_segment_fixed_size", "vgpr_count", "private_segment_fixed_size")
+    )
+    return Binary(kernel.metadata.shared + lds, registers, spilled, text)
 
 
-def _inspect(kernel):
+def _inspect_nvidia(kernel):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()

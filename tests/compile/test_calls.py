@@ -34,21 +34,21 @@ def prompt(length, depth):
 NEW, ANGLES = empty(2, 1, 2, 128), empty(8192, 64)
 STEP = {"q": empty(2, 1, 8, 128), "k_new": NEW, "v_new": NEW, "rotary_cos": ANGLES, "rotary_sin": ANGLES}
 CALLS = {
-    "step": (90, "split", paged(torch.float8_e4m3fn) | STEP),
-    "step-sm_80": (80, "split", paged(torch.int8) | STEP),
-    "ragged": (90, "streaming", paged() | {"q": empty(4000, 8, 128), "cu_seqlens_q": integers(3)}),
-    "band": (90, "band", prompt(4096, 64) | {"window_size": (127, 0)}),
-    "window": (90, "warp-specialised", prompt(4096, 128) | {"window_size": (1023, 0)}),
-    "window-sm_80": (80, "streaming", prompt(4096, 64) | {"window_size": (1023, 0)}),
+    "step": ("sm_90", "split", paged(torch.float8_e4m3fn) | STEP),
+    "step-sm_80": ("sm_80", "split", paged(torch.int8) | STEP),
+    "ragged": ("sm_90", "streaming", paged() | {"q": empty(4000, 8, 128), "cu_seqlens_q": integers(3)}),
+    "band": ("sm_90", "band", prompt(4096, 64) | {"window_size": (127, 0)}),
+    "window": ("sm_90", "warp-specialised", prompt(4096, 128) | {"window_size": (1023, 0)}),
+    "window-sm_80": ("sm_80", "streaming", prompt(4096, 64) | {"window_size": (1023, 0)}),
 }
 
 
-@pytest.mark.parametrize(("capability", "kind", "arguments"), CALLS.values(), ids=CALLS)
-def test_calls_fit_and_use_the_matrix_units(capability, kind, arguments):
-    binary, schedule = compile_call(capability, causal=True, **arguments)
+@pytest.mark.parametrize(("arch", "kind", "arguments"), CALLS.values(), ids=CALLS)
+def test_calls_fit_and_use_the_matrix_units(arch, kind, arguments):
+    binary, schedule = compile_call(arch, causal=True, **arguments)
     assert kind_of(schedule) in (kind, "balanced" if kind == "split" else kind)
-    assert 0 < binary.shared <= TARGETS[f"sm_{capability}"].shared_memory
-    assert re.search(r"\bHG?MMA\b", binary.sass) and binary.spilled_bytes <= 512
+    assert 0 < binary.shared <= TARGETS[arch].shared_memory
+    assert re.search(r"\bHG?MMA\b", binary.assembly) and binary.spilled_bytes <= 512
 
 
 def narrow(depth, channels, dtype=torch.bfloat16):
@@ -67,7 +67,7 @@ UNPIPELINED = {
 @pytest.mark.parametrize("arguments", UNPIPELINED.values(), ids=UNPIPELINED)
 def test_tiles_that_lie_differently_have_different_addresses(arguments):
     """Else ptxas 12.8 derives one matrix descriptor from the other, through a register that it never set."""
-    ptx = compile_call(90, **arguments)[0].ptx
+    ptx = compile_call("sm_90", **arguments)[0].ptx
     descriptors = set(re.findall(r"%rd\d+", " ".join(re.findall(r"wgmma\.mma_async.*", ptx))))
     layouts = collections.defaultdict(set)
     for name, address, bits in re.findall(r"add\.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", ptx):

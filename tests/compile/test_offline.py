@@ -60,11 +60,11 @@ def build(module, arch, kind, most_spilled=0):
     (schedule,) = (op.schedule.data for op in module.walk() if isinstance(op, GridwiseAttentionOp))
     assert kind_of(schedule) == kind
     lower(module, target)
-    (binary,) = compile_offline(module, target.capability)
+    (binary,) = compile_offline(module, target)
     assert 0 < binary.shared <= target.shared_memory
-    assert re.search(r"\bHG?MMA\b", binary.sass), "no matrix instruction"
+    assert re.search(r"\bHG?MMA\b", binary.assembly), "no matrix instruction"
     assert binary.spilled_bytes <= most_spilled
-    return binary.sass
+    return binary.assembly
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])

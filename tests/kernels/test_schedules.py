@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import pytest
-import torch
 from attnc.dialects.rock_schedule import Schedule
 from support.attention import Attention, named
 from support.formulas import (
@@ -17,6 +16,7 @@ from support.formulas import (
     prefix_causal,
     shifted,
 )
+from support.targets import nvidia_capability
 
 PROBLEMS = named(
     {
@@ -64,7 +64,7 @@ def test_heads_that_are_worked_on_side_by_side(interleave, device):
 
 @pytest.mark.parametrize(("layout", "depth", "splits"), [("bhsd", 64, 1), ("bshd", 80, 1), ("bshd", 64, 2)])
 def test_loads_through_descriptors(layout, depth, splits, device):
-    if device == "cuda" and torch.cuda.get_device_capability() < (9, 0):
+    if device == "cuda" and nvidia_capability() < (9, 0):
         pytest.skip("this GPU has no tensor copy engine")
     schedule = Schedule(64, 64, splits=splits, descriptors=1)
     problem = Attention(
@@ -109,7 +109,7 @@ def test_programs_that_are_dealt_by_length(programs, device):
 @pytest.mark.parametrize("consumers", [1, 2, 3])
 def test_warpgroups_that_take_many_tiles_in_turn(consumers, programs, device):
     """The first tiles of rows have no keys, and those after them have odd and even numbers of key tiles."""
-    if torch.cuda.get_device_capability() != (9, 0):
+    if nvidia_capability() != (9, 0):
         pytest.skip("the warp-specialised schedule is for Hopper")
     schedule = Schedule(64 * consumers, 64, wave=programs, descriptors=1, consumers=consumers)
     problem = Attention(700, 450, shifted(-250), kv_heads=2, group=2, depth=64, lse=True, schedule=schedule)

@@ -5,6 +5,7 @@ import torch
 from attnc.dialects.rock_schedule import Schedule
 from support.attention import Attention, named
 from support.formulas import chunked, dense, documents, global_and_window, positions, prefix_lm, same_document
+from support.targets import nvidia_capability
 
 LARGEST_TILE = 256
 
@@ -55,7 +56,7 @@ def test_a_mask_tensor_may_change_between_calls(device):
 @pytest.mark.gpu_only
 @pytest.mark.parametrize("consumers", [1, 2, 3])
 def test_warpgroups_follow_documents_with_gaps_and_without_keys(consumers, device):
-    if torch.cuda.get_device_capability() != (9, 0):
+    if nvidia_capability() != (9, 0):
         pytest.skip("the warp-specialised schedule is for Hopper")
     queries, keys = 700, 9000
     extras = documents(queries, keys, [90, 4000, keys - 500, keys - 41])

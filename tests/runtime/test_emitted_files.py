@@ -10,6 +10,7 @@ from support.attention import Attention
 from support.examples import EXAMPLES, SLIDING_WINDOW, sliding_window_arguments
 from support.formulas import alibi, documents, same_document, slopes
 from support.processes import output_of, start_python
+from support.targets import arch_of
 
 ATTN_OPT = """
 import sys
@@ -26,7 +27,7 @@ sys.modules["attnc"] = sys.modules["xdsl"] = None
 source, arguments, result = sys.argv[1:]
 torch.save(runpy.run_path(source)["main"](*torch.load(arguments)), result)
 """
-    arch = "cpu" if device == "cpu" else "sm_90" if torch.cuda.get_device_capability() >= (9, 0) else "sm_86"
+    arch = arch_of(device)
     source, saved, result = (tmp_path / name for name in ("decode.py", "arguments.pt", "result.pt"))
     source.write_text(output_of(start_python(ATTN_OPT, SLIDING_WINDOW, "-t", "triton", "--arch", arch)))
     arguments = sliding_window_arguments(device)

@@ -14,11 +14,11 @@ func.func @f(%q: tensor<2x64x64xf16>, %k: tensor<2x64x64xf16>, %v: tensor<2x64x6
 // -----
 
 func.func @f(%q: tensor<2x64x64xf16>, %k: tensor<2x64x64xf16>, %v: tensor<2x64x64xf16>) -> tensor<2x64x64xf16> {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: unknown arch 'gfx942': choose from sm_80,
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: unknown arch 'gfx803': choose from sm_80,
   %out = rock.gridwise_attention {
     qk = %q * tr %k : tensor<2x64x64xf16>, tensor<2x64x64xf16>
     softmax(qk) * %v : tensor<2x64x64xf16>
-  } {arch = "gfx942", enableSoftmax = true, schedule = #rock.schedule<rows = 64, keys = 64>} -> tensor<2x64x64xf16>
+  } {arch = "gfx803", enableSoftmax = true, schedule = #rock.schedule<rows = 64, keys = 64>} -> tensor<2x64x64xf16>
   return %out : tensor<2x64x64xf16>
 }
 
