@@ -8,7 +8,7 @@ from attnc.lowering.pipeline import lower
 from attnc.lowering.targets import TARGETS
 from offline import compile_call, compile_offline
 from support.targets import AMD
-from test_calls import STEP, empty, paged, prompt
+from test_attention_calls import STEP, empty, paged, prompt
 from test_offline import generated
 
 
