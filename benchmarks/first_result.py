@@ -10,9 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import torch
-
 import attnc
+import torch
 
 from .cases import Case
 from .inputs import draw

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from pathlib import Path
 
-import torch
-from xdsl.dialects.builtin import ModuleOp, bf16, f16, f32, i1, i32
-
 import attnc
+import torch
 from attnc.dialects.tosa_builder import Graph, Tensor
+from xdsl.dialects.builtin import ModuleOp, bf16, f16, f32, i1, i32
 
 from .cases import Case, Extras, permutation
 

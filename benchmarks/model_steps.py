@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import torch
-
 import attnc
+import torch
 
 MODELS: dict[str, dict[str, Any]] = {
     "mistral": {
@@ -57,7 +56,6 @@ class Job(NamedTuple):
 class _Steps:
     def __init__(self, job: Job):
         import transformers
-
         from attnc.frontends.backend import compile_graph
 
         attnc.register_transformers()

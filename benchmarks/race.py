@@ -14,9 +14,8 @@ from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-import torch
-
 import attnc
+import torch
 
 from . import first_result, heats
 from .cases import Case

@@ -7,10 +7,9 @@ import random
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import attnc
 import torch
 from torch import Tensor
-
-import attnc
 
 from .inputs import LARGEST_ERROR
 from .peers import Calls

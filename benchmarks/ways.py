@@ -6,10 +6,9 @@ import math
 from functools import partial
 from typing import Any
 
+import attnc
 import torch
 from torch import Tensor
-
-import attnc
 
 from .cases import Case, four_axes
 from .inputs import Inputs
