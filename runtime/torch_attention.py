@@ -178,7 +178,7 @@ class TorchAttention:
             wanted = ((keys >= 0) & (keys < end) & at[has_room]).expand(groups, 1, keys.shape[-2], size)
             cache, *index = (at[x] for x in load.args)
             index = tuple(x.expand(wanted.shape)[wanted] for x in index)
-            if torch._debug_has_internal_overlap(cache) == 1:
+            if torch._debug_has_internal_overlap(cache) == 1:  # pyright: ignore
                 raise ValueError("a cache that is written to cannot be an expanded tensor")
             cache[index] = at[element].expand(wanted.shape)[wanted].to(cache.dtype)
 
