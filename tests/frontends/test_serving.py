@@ -244,6 +244,13 @@ def test_a_key_with_no_room_is_written_nowhere(place):
     assert torch.equal(k, before)
 
 
+def test_a_rotary_table_must_cover_the_cache():
+    q, k, v = tensors("cpu", queries=1, keys=9)
+    angles = dict.fromkeys(("rotary_cos", "rotary_sin"), torch.ones(8, 4))
+    with pytest.raises(ValueError, match="a row for each position"):
+        attnc.attention(q, k, v, cache_seqlens=8, k_new=k[:, :1], v_new=v[:, :1], **angles)
+
+
 def test_sequences_cannot_append_to_one_shared_cache(place):
     q, k, v = tensors(place, queries=1)
     shared = [x[:1].expand(2, -1, -1, -1) for x in (k, v)]
