@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import json
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ def _parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("input", help="an MLIR file, or - for stdin")
     add("--arch", required=True, choices=gpus, help="the GPU to compile for")
-    add("-o", "--output", required=True, metavar="FILE", help="a .hsaco or .cubin; the .json goes beside it")
+    add("-o", "--output", required=True, metavar="FILE", help="a .hsaco or .cubin; FILE.json describes it")
     flags = parser.parse_args(arguments)
     if Path(flags.output).suffix != (suffix := f".{TARGETS[flags.arch].binary_format}"):
         parser.error(f"-o: the name of a binary for {flags.arch} must end in {suffix}")
@@ -33,13 +34,13 @@ def run(arguments: Sequence[str]) -> None:
     if importlib.util.find_spec("triton") is None:
         raise DiagnosticException("building a kernel needs Triton: pip install triton")
 
+    os.environ.pop("TRITON_INTERPRET", None)  # the interpreter makes no binary
     from ..runtime.ahead_of_time import build
 
     built = build(module, TARGETS[flags.arch])
+    # The description goes first: its hash shows if the binary then could not be replaced.
+    write_output(f"{flags.output}.json", f"{json.dumps(built.description, indent=2)}\n".encode())
     write_output(flags.output, built.binary)
-    write_output(
-        Path(flags.output).with_suffix(".json"), f"{json.dumps(built.description, indent=2)}\n".encode()
-    )
 
 
 def main() -> None:

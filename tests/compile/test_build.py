@@ -39,7 +39,7 @@ def build(module, arch, folder):
     (source := folder / "graph.mlir").write_text(to_text(module))
     binary = folder / f"kernel.{TARGETS[arch].binary_format}"
     attn_build.run([str(source), "--arch", arch, "-o", str(binary)])
-    description = json.loads((folder / "kernel.json").read_text())
+    description = json.loads(next(folder.glob("kernel.*.json")).read_text())
     assert (
         binary.read_bytes().startswith(b"\x7fELF") and description["kernel"].encode() in binary.read_bytes()
     )
