@@ -9,16 +9,16 @@ from xdsl.dialects.builtin import f32, i8
 from xdsl.ir import Block, SSAValue
 
 from ..dialects import rock
-from ..dialects.constants import FLOAT8
+from ..dialects.constants import FLOAT8, FLOAT8_MAX
 from ..dialects.diagnostics import error_at
 from ..dialects.types import element_of
 from .algebra import equal, maximum, minimum, narrow, select
 from .caches import Cache, through_gathers
-from .expr import Expr, Index
+from .expr import Expr, Index, range_of
 from .flow import dependents
 from .tracer import Tracer
 
-_LIMITS = {FLOAT8: (-448, 448), i8: (-128, 127)}
+_LIMITS = {FLOAT8: (-FLOAT8_MAX, FLOAT8_MAX), i8: range_of(i8)}
 _ROUNDER = 1.5 * 2**23
 """Adding this to an f32 and taking it off again rounds to the nearest even integer."""
 

@@ -11,9 +11,9 @@ from xdsl.transforms.canonicalization_patterns.utils import const_evaluate_opera
 
 from ...dialects import blockwise, hopper
 from ...dialects.diagnostics import error_at
-from ...dialects.types import element_of, shape_of
+from ...dialects.types import element_of
 from .python_text import Lines
-from .triton_expressions import Binds, Text, full, layout_name, layout_of, pointer, triton_type, whole
+from .triton_expressions import Binds, Text, full, layout_name, layout_of, triton_type, whole
 from .triton_kernel import KernelPrinter
 
 _CALLS = (
@@ -128,10 +128,7 @@ class _GluonPrinter(KernelPrinter):
         elif isinstance(op, hopper.FetchBlockOp):
             self.lines.call("fetch_block", [*codes[:4], f"[{', '.join(codes[4:])}]"])
         elif isinstance(op, hopper.FetchTileOp):
-            index = [self.texts[position] for position in op.indices]
-            tile = max(op.indices, key=lambda position: len(shape_of(position)))
-            place = pointer(op.buffer, codes[1], self.strides[op.buffer], index, tile)
-            self.lines.call("fetch_tile", [codes[0], place, *codes[2 + len(index) :]])
+            self.lines.call("fetch_tile", [codes[0], self._pointers(op), *codes[2 + len(op.indices) :]])
         elif isinstance(op, hopper.AwaitDotsOp):
             names = ", ".join(self._name(tile) for tile in op.tiles)
             self.lines.add(

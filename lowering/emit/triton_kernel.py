@@ -99,10 +99,7 @@ class KernelPrinter:
                 "tl.store", [place, args[0].code, *[f"mask={args[-1].code}"] * (op.mask is not None)]
             )
         elif isinstance(op, blockwise.PrefetchOp):
-            tile = max(op.indices, key=lambda position: len(shape_of(position)))
-            self.lines.add(
-                f"prefetch({pointer(op.buffer, args[0].code, self.strides[op.buffer], args[1:], tile)})"
-            )
+            self.lines.add(f"prefetch({self._pointers(op)})")
         elif isinstance(op, blockwise.OpenCounterOp):
             self.lines.add(f"open_counter({args[0].code} + {args[1].within(Binds.PRODUCT)}, {args[2].code})")
         elif isinstance(op, blockwise.BarrierOp):
@@ -112,6 +109,12 @@ class KernelPrinter:
             self.lines.add("tl.extra.cuda.gdc_launch_dependents()")
         else:
             raise error_at(op, f"{op.name} cannot be emitted in a Triton kernel")
+
+    def _pointers(self, op: blockwise.PrefetchOp | hopper.FetchTileOp) -> str:
+        """These ops have no tile of values, so the index with the most axes gives the shape."""
+        index = [self.texts[position] for position in op.indices]
+        tile = max(op.indices, key=lambda position: len(shape_of(position)))
+        return pointer(op.buffer, self.texts[op.buffer].code, self.strides[op.buffer], index, tile)
 
     def _takes_over(self, op: Operation, value: SSAValue) -> bool:
         """Whether `op` may assign to the variable of `value`, because nothing else reads that."""
