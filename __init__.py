@@ -49,5 +49,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(".passes", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module 'attnc' has no attribute '{name}'")
+    if name in ("attention", "compile"):
+        importlib.import_module(".runtime.triton_start", __name__).start_triton_if_gpu_is_in_use()
     globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
     return globals()[name]

@@ -7,7 +7,7 @@ import importlib.util
 import itertools
 import os
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ from .cache import load_source
 from .replay import Recorder, Replay
 from .scheduler import ArgumentError, Overrule, Scheduler, Schedules
 from .torch_attention import call_torch_instead
+from .triton_start import start_triton, start_triton_if_gpu_is_in_use
 
 _MAX_LAYOUTS = 1024
 _RECORDED_CALLS = (2, 16, 256, 4096)
@@ -38,8 +39,7 @@ def compile(
 
     `mask_threshold` declares that a fill at or below it means -inf.
     """
-    if torch.cuda.is_initialized():
-        _start_triton()
+    start_triton_if_gpu_is_in_use()
     if isinstance(graph, ModuleOp):
         verify(graph)
         module = graph.clone()
@@ -101,7 +101,7 @@ class CompiledGraph:
 
     def _launch(self, device: torch.device, arguments: Sequence[Any]) -> Any:
         tensors, integers = self._separate(arguments)
-        key = device, integers, *((x.shape, x.stride()) for x in tensors)
+        key = device, integers, *((x.shape, x.stride(), x.data_ptr() % 16 == 0) for x in tensors)
         if (layout := self._layouts.get(key)) is None:
             if len(self._layouts) >= _MAX_LAYOUTS:
                 self._layouts.clear()
@@ -166,7 +166,7 @@ class CompiledGraph:
     def _program(self, device: torch.device, arguments: Sequence[Any]) -> _Program:
         through_torch = self._torch_on_cpu and device.type == "cpu"
         if device.type == "cuda" and self.kernels:
-            _start_triton()
+            start_triton()
         key = device, () if through_torch else self._scheduler.choose(device, arguments)
         if key not in self._programs:
             self._programs[key] = self._load_torch_calls() if through_torch else self._load(*key)
@@ -190,23 +190,10 @@ class CompiledGraph:
 
             vars(loaded).update({name: InterpretedKernel(vars(loaded)[name]) for name in names})
         elif names:
-            wait(_start_triton())
+            wait(start_triton())
             if self._scheduler.target(device).is_nvidia:  # a replay goes through the CUDA driver
                 program.recorder = Recorder.install(entry_function(module), vars(loaded), names[0])
         return program
-
-
-@functools.cache
-def _start_triton() -> list[Future[Any]]:
-    """Before its first kernel Triton hashes itself and builds its driver. Neither holds the interpreter."""
-    if importlib.util.find_spec("triton") is None:
-        return []
-    from triton.runtime import cache, driver
-
-    background = ThreadPoolExecutor()
-    jobs = [background.submit(job) for job in (cache.triton_key, lambda: driver.active.utils)]  # pyright: ignore
-    background.shutdown(wait=False)
-    return jobs
 
 
 @dataclass

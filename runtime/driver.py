@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
 _RELAXED_CAPTURE, _NON_BLOCKING = 2, 1
 _MAY_OVERLAP = 6
 """CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION"""
+_BUFFER, _BUFFER_SIZE = 1, 2
+"""CU_LAUNCH_PARAM_BUFFER_POINTER and CU_LAUNCH_PARAM_BUFFER_SIZE"""
 _TENSOR_MAP_BYTES = 128
 _capturing = threading.Lock()
 
@@ -69,9 +70,12 @@ def placeholder(number: int) -> int:
 
 
 class PackedLaunch:
-    """`launch(stream)` is given `placeholder(n)` for each of its `pointers`. Its device must be current."""
+    """`start(*arguments)` launches, and gives 0 if it did. Its device must be current.
 
-    def __init__(self, launch: Callable[[int], None], device: int, pointers: int, may_overlap: bool):
+    Whoever holds `lock` may first set `configuration.stream`, and put other addresses into `words`.
+    """
+
+    def __init__(self, launch: Callable[[int], None], device: int, binary: Any):
         graph, node, kernel = c_void_p(), c_void_p(), _KernelNode()
         with _capturing:
             stream = _private_stream(device)
@@ -83,52 +87,45 @@ class PackedLaunch:
         try:
             _call("cuGraphGetNodes", graph, byref(node), byref(c_size_t(1)))
             _call("cuGraphKernelNodeGetParams_v2", node, byref(kernel))
-            self._function = c_void_p(kernel.function)
-            values = [ctypes.string_at(kernel.parameters[n], size) for n, size in enumerate(self._sizes())]
+            function = c_void_p(kernel.function)
+            self._extents = [_extent(function, n) for n in range(_parameter_count(binary))]
+            size = sum(self._extents[-1])
+            self._memory = ctypes.create_string_buffer(-(-size // 8) * 8)
+            for n, (offset, length) in enumerate(self._extents):
+                ctypes.memmove(byref(self._memory, offset), kernel.parameters[n], length)
         finally:
             _call("cuGraphDestroy", graph)
         overlap = ctypes.pointer(_Attribute(_MAY_OVERLAP, (1,)))
-        self._configuration = _Configuration(kernel.dimensions, None, overlap, may_overlap)
-        self._arguments = byref(self._configuration), self._function, self._pack(values, pointers), None
-        self._launch, self._readdress = _driver().cuLaunchKernelEx, _driver().cuTensorMapReplaceAddress
-        self._lock = threading.Lock()
+        self.configuration = _Configuration(kernel.dimensions, None, overlap, binary.metadata.launch_pdl)
+        self._size = c_size_t(size)
+        as_one_buffer = (c_void_p * 5)(
+            _BUFFER, ctypes.addressof(self._memory), _BUFFER_SIZE, ctypes.addressof(self._size), None
+        )
+        self.start = _driver().cuLaunchKernelEx
+        self.arguments = byref(self.configuration), function, None, as_one_buffer
+        self.words, self.lock = memoryview(self._memory).cast("B").cast("Q"), threading.Lock()
 
-    def _sizes(self) -> list[int]:
-        sizes, offset, size = [], c_size_t(), c_size_t()
-        _call("cuFuncGetParamInfo", self._function, c_size_t(0), byref(offset), byref(size))
-        while not _driver().cuFuncGetParamInfo(
-            self._function, c_size_t(len(sizes)), byref(offset), byref(size)
-        ):
-            sizes.append(size.value)
-        return sizes
+    def find(self, pointers: Sequence[int], described: Sequence[int]) -> list[int]:
+        """Where these addresses are in `words`. A tensor map begins with that of its tensor."""
+        starts = {
+            size: [offset // 8 for offset, length in self._extents if length == size]
+            for size in (8, _TENSOR_MAP_BYTES)
+        }
+        places = {self.words[place]: place for place in starts[8]}
+        maps = starts[_TENSOR_MAP_BYTES]
+        if not places.keys() >= {*pointers} or [self.words[place] for place in maps] != [*described]:
+            raise DriverError("an address is not among the parameters")
+        return [*map(places.__getitem__, pointers), *maps]
 
-    def _pack(self, values: list[bytes], pointers: int) -> Any:
-        """The addresses of a call lie side by side in `_addresses`, so that one write sets them all."""
-        self._memory = ctypes.create_string_buffer(_TENSOR_MAP_BYTES * (len(values) + 1))
-        first = -(-ctypes.addressof(self._memory) // _TENSOR_MAP_BYTES) * _TENSOR_MAP_BYTES
-        places = [first + _TENSOR_MAP_BYTES * n for n in range(len(values))]  # aligned for a tensor map
-        for place, value in zip(places, values, strict=True):
-            ctypes.memmove(place, value, len(value))
-        maps = [
-            c_void_p(place) for place, x in zip(places, values, strict=True) if len(x) == _TENSOR_MAP_BYTES
-        ]
-        self._addresses = (c_void_p * (pointers + len(maps)))()
-        self._write = struct.Struct(f"{len(self._addresses)}Q").pack_into
-        for n in range(pointers):
-            if (wanted := bytes(c_uint64(placeholder(n)))) not in values:
-                raise DriverError("a pointer is not among the parameters")
-            places[values.index(wanted)] = ctypes.addressof(self._addresses) + 8 * n
-        self.tensor_maps = [
-            (x, c_void_p.from_buffer(self._addresses, 8 * n)) for n, x in enumerate(maps, pointers)
-        ]
-        return (c_void_p * len(places))(*places)
 
-    def launch(self, stream: int, *addresses: int) -> bool:
-        """`addresses` are those of the pointers, then of the tensor maps. False if nothing was launched."""
-        with self._lock:
-            self._write(self._addresses, 0, *addresses)
-            for map_and_address in self.tensor_maps:
-                if self._readdress(*map_and_address):
-                    return False
-            self._configuration.stream = stream
-            return not self._launch(*self._arguments)
+def _parameter_count(binary: Any) -> int:
+    """The driver tells it only by refusing one more, which compute-sanitizer reports as an error."""
+    signature = binary.asm["ptx"].partition(".entry ")[2].partition(")")[0]
+    return signature.count(".param ")
+
+
+def _extent(function: c_void_p, number: int) -> tuple[int, int]:
+    """A parameter's offset and size."""
+    offset, size = c_size_t(), c_size_t()
+    _call("cuFuncGetParamInfo", function, c_size_t(number), byref(offset), byref(size))
+    return offset.value, size.value

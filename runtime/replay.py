@@ -73,15 +73,15 @@ def _replay(
     def launch(stream: int) -> None:
         binary.run(programs, 1, 1, stream, binary.function, binary.packed_metadata, *[None] * 3, *arguments)
 
-    packed = PackedLaunch(launch, device, len(pointers), binary.metadata.launch_pdl)
-    if len(packed.tensor_maps) != len(described):
-        raise DriverError("a descriptor is not among the parameters")
+    packed = PackedLaunch(launch, device, binary)
+    words = packed.find([*pointers.values()], [passed[place].base.data_ptr() for place in described])
     sizes: Any = [list(x.shape) for x in tensors]
     strides: Any = [list(x.stride()) for x in tensors]
     names = {
         "fits": TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check,
         **{"current_device": torch._C._cuda_getDevice, "stream": torch._C._cuda_getCurrentRawStream},
-        **{"wants_gradient": torch.is_grad_enabled, "empty": _empty_strided_cuda, "launch": packed.launch},
+        **{"wants_gradient": torch.is_grad_enabled, "empty": _empty_strided_cuda},
+        **vars(packed),
         "binary": binary,  # Triton may unload a kernel that nothing holds
     }
     parameters, results = (
@@ -111,8 +111,9 @@ def _replay(
         lines.append(f"at{place} = x{wiring.inputs[place]}.data_ptr()" + f" + offset{place}" * (offset != 0))
         addresses.append(f"at{place}")
         aligned += [f"at{place}"] * (view.data_ptr() % 16 == 0)
-    launched = f"launch(stream({device}), {', '.join(addresses)})"
-    lines.append(f"if ({' | '.join(aligned)}) & 15 or not {launched}: return None")
+    lines += [f"if ({' | '.join(aligned)}) & 15: return None", "with lock:"]
+    lines += [f" words[{word}] = {address}" for word, address in zip(words, addresses, strict=True)]
+    lines += [f" configuration.stream = stream({device})", " if start(*arguments): return None"]
     exec(_compiled("\n ".join([f"def replay({parameters}):", *lines, f"return {results}"])), names)
     return names["replay"]
 

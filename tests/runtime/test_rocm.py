@@ -46,7 +46,7 @@ def test_nothing_of_nvidias_is_emitted(flags, rocm):
 
 def test_launches_are_not_replayed_through_the_cuda_driver(rocm, monkeypatch):
     rocm("gfx942")
-    monkeypatch.setattr(compiled, "_start_triton", list)
+    monkeypatch.setattr(compiled, "start_triton", list)
     assert attnc.compile(graph())._program(GPU, ()).recorder is None
 
 
