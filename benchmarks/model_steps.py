@@ -53,6 +53,18 @@ class Job(NamedTuple):
         return " ".join(self[:3])
 
 
+def _block_masks(config: Any, job: Job) -> Any:
+    """Made once, and not timed. Inside the model's graph, their making takes Inductor minutes to compile."""
+    from torch.nn.attention.flex_attention import create_block_mask
+
+    def last(keys: int) -> Any:
+        sizes = job.batch, None, job.tokens, job.tokens
+        return create_block_mask(lambda b, h, i, j: (j <= i) & (i - j < keys), *sizes, job.device)
+
+    masks = {"sliding_attention": last(config.sliding_window), "full_attention": last(job.tokens)}
+    return masks if job.model == "gpt_oss" else masks["sliding_attention"]
+
+
 class _Steps:
     def __init__(self, job: Job):
         import transformers
@@ -79,6 +91,8 @@ class _Steps:
         shape = job.batch, 1 if self.is_decode else job.tokens
         tokens = torch.randint(_VOCABULARY, shape, generator=torch.Generator().manual_seed(0))
         self.inputs: dict[str, Any] = {"input_ids": tokens.to(job.device), "logits_to_keep": 1}
+        if job.variant == "flex" and not self.is_decode:
+            self.inputs["attention_mask"] = _block_masks(config, job)
         self.cached, self.cache_layers = max(job.tokens - _DECODE_STEPS, 0), []
         if self.is_decode:
             cache = transformers.StaticCache(config, job.tokens)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
-import statistics
 import sys
 import time
 from contextlib import suppress
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from .model_steps import MODELS, PHASES, VARIANTS, Job, serve
+from .timers import in_turns
 
 _TOLERANCE = 0.05
 """Of the logits' distance, relative to their norm. Rounding to bf16 gives about 0.01."""
@@ -101,10 +102,10 @@ def _measure(workers: list[_Worker], rounds: int) -> dict[str, dict[str, Any]]:
             reference = reference or (worker.job.variant, logits)
             error = float(np.linalg.norm(logits - reference[1]) / np.linalg.norm(reference[1]))
             worker.cell |= {"compared_with": reference[0], "error": error, "agrees": error < _TOLERANCE}
-    samples = [[worker.ask("time") for worker in workers] for _ in range(rounds)]
-    for worker, own in zip(workers, zip(*samples, strict=True), strict=True):
+    times = in_turns({x.job.variant: lambda x=x: x.ask("time") or math.nan for x in workers}, rounds)
+    for worker in workers:
         if not worker.has_failed:
-            worker.cell |= {"ms": statistics.median(own), "samples": own}
+            worker.cell["ms"] = times[worker.job.variant]
     return {worker.job.variant: worker.cell for worker in workers}
 
 
