@@ -44,8 +44,8 @@ class Access:
 
 
 def clamped(position: Expr, extent: Expr) -> Expr:
-    """The nearest index that an axis has."""
-    return minimum(maximum(position, 0), extent - 1)
+    """The nearest index that an axis has. In this order, it is one instruction on sm_90."""
+    return maximum(minimum(position, extent - 1), 0)
 
 
 def linearize(index: Index, extents: Index) -> Expr:

@@ -15,7 +15,9 @@ from xdsl.dialects.builtin import (
     TensorType,
     UnitAttr,
     container_of,
+    f16,
     i1,
+    i16,
     i32,
     i64,
 )
@@ -143,6 +145,62 @@ class AlignOp(IRDLOperation):
 
     traits = traits_def(Pure())
     assembly_format = "$source `to` $multiple attr-dict `:` functional-type(operands, results)"
+
+
+@irdl_op_definition
+class PairOp(IRDLOperation):
+    """Each two neighbours along the last axis of an 8-bit tensor, as one i16. Nothing is copied."""
+
+    name = "blockwise.pair"
+
+    source = operand_def(TensorType)
+    result = result_def(TensorType.constr(i16))
+
+    traits = traits_def(Pure())
+    assembly_format = _TYPED
+
+    def verify_(self) -> None:
+        _verify_halves(self.result, self.source)
+
+
+@irdl_op_definition
+class UnpairOp(IRDLOperation):
+    """The first f8 of each pair, or the `odd` one, widened."""
+
+    name = "blockwise.unpair"
+
+    pairs = operand_def(TensorType.constr(i16))
+    odd = opt_prop_def(UnitAttr)
+    result = result_def(TensorType.constr(f16))
+
+    irdl_options = (ParsePropInAttrDict(),)
+    traits = traits_def(Pure())
+    assembly_format = _TYPED
+
+
+@irdl_op_definition
+class InterleaveOp(IRDLOperation):
+    """Takes the columns of two tiles in turn."""
+
+    name = "blockwise.interleave"
+
+    even = operand_def(TensorType)
+    odd = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    traits = traits_def(Pure())
+    assembly_format = _TYPED
+
+    def verify_(self) -> None:
+        for half in self.operands:
+            _verify_halves(half, self.result)
+
+
+def _verify_halves(half: SSAValue, whole: SSAValue) -> None:
+    doubled = (*shape_of(half)[:-1], *(2 * n for n in shape_of(half)[-1:]))
+    require(
+        doubled == shape_of(whole) != (), "the last axes must be in the ratio 1 to 2, and the others equal"
+    )
 
 
 @irdl_op_definition
@@ -312,7 +370,7 @@ def _verify_access(buffer: SSAValue, indices: tuple[SSAValue, ...], tile: SSAVal
 class LoadOp(IRDLOperation):
     """`buffer[indices]`, and 0 without any access where `mask` is false.
 
-    `coherent` is for what other programs of the same launch wrote.
+    `coherent` is for what other programs of the same launch wrote. `pairs` is for the result of a `pair`.
     """
 
     name = "blockwise.load"
@@ -321,6 +379,7 @@ class LoadOp(IRDLOperation):
     indices = var_operand_def()
     mask = opt_operand_def(container_of(i1))
     coherent = opt_prop_def(UnitAttr)
+    pairs = opt_prop_def(UnitAttr)
     result = result_def()
 
     irdl_options = (AttrSizedOperandSegments(as_property=True), ParsePropInAttrDict())
@@ -423,6 +482,7 @@ class AwaitInputsOp(IRDLOperation):
 Blockwise = Dialect(
     "blockwise",
     [
+        *(PairOp, UnpairOp, InterleaveOp),
         *(
             KernelOp,
             LaunchOp,

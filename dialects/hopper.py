@@ -115,7 +115,10 @@ class RingType(ParametrizedAttribute, TypeAttribute):
 
 @irdl_op_definition
 class SpecializeOp(IRDLOperation):
-    """Runs `producer` on one warp, and `consumer` on each of `consumers` warpgroups, given its number."""
+    """Runs `consumer` on each of `consumers` warpgroups, given its number, and `producer` on one warp.
+
+    A producer that fetches tiles is a warpgroup too.
+    """
 
     name = "hopper.specialize"
 
@@ -132,12 +135,16 @@ class SpecializeOp(IRDLOperation):
 
 @irdl_op_definition
 class RingOp(IRDLOperation):
-    """The barriers by which a producer hands slots to `readers`. Step n uses slot n % `slots`."""
+    """The barriers by which a producer hands slots to `readers`. Step n uses slot n % `slots`.
+
+    The copy engine fills them. `by_threads` lets the threads of a warpgroup do so too.
+    """
 
     name = "hopper.ring"
 
     slots = operand_def(i32)
     readers = operand_def(i32)
+    by_threads = opt_prop_def(UnitAttr)
     result = result_def(RingType)
 
 
@@ -174,6 +181,16 @@ class FetchBlockOp(IRDLOperation):
     buffers = operand_def(SharedType)
     descriptor = operand_def(DescriptorType)
     indices = var_operand_def(i32)
+
+
+@irdl_op_definition
+class HandOnOp(IRDLOperation):
+    """In a ring `by_threads`: the claimed slot is not full until their `fetch_tile`s so far have ended."""
+
+    name = "hopper.hand_on"
+
+    ring = operand_def(RingType)
+    step = operand_def(i32)
 
 
 @irdl_op_definition
@@ -232,7 +249,10 @@ class TileBuffersOp(IRDLOperation):
 
 @irdl_op_definition
 class FetchTileOp(IRDLOperation):
-    """Starts a `blockwise.load` into shared memory. Rows must be aligned to 16 bytes."""
+    """Starts a `blockwise.load` into shared memory. Rows must be aligned to 16 bytes.
+
+    Unless the destination is a `claimed` slot, it first waits until the whole warpgroup is done with it.
+    """
 
     name = "hopper.fetch_tile"
 
@@ -240,6 +260,7 @@ class FetchTileOp(IRDLOperation):
     buffer = operand_def(MemRefType)
     indices = var_operand_def()
     mask = opt_operand_def(container_of(i1))
+    claimed = opt_prop_def(UnitAttr)
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
 
@@ -397,6 +418,7 @@ Hopper = Dialect(
     [
         *(SpecializeOp, RingOp, BlockBuffersOp, ClaimOp, FetchBlockOp, AwaitFullOp, ReleaseOp, SlotOp),
         *(AwaitTurnOp, GiveTurnOp, TileBuffersOp, RescaleOp, FetchTileOp, AwaitTilesOp, ReadOp, RelayoutOp),
+        HandOnOp,
         *(PackOp, UnpackOp, ShareOp, JoinTotalsOp, RaisePeakOp, ComputeFirstOp, StartDotOp, AwaitDotsOp),
     ],
     [LayoutAttr, SharedType, PendingType, RingType],

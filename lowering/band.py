@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..analysis.algebra import all_of, ceildiv, minimum, select, substitute
-from ..analysis.expr import MINUS_INFINITY, TRUE, ZERO, Expr, const
+from ..analysis.expr import MINUS_INFINITY, TRUE, ZERO, Expr
 from ..analysis.integers import saturate
 from ..analysis.key_bounds import Bound, key_range, solve
 from ..dialects.rock_schedule import Schedule
@@ -23,8 +23,6 @@ from .tile_sizes import padded, pieces
 from .tiles import KEYS, Axis, State
 
 MAX_SPAN = 256
-_LINE = 64
-"""How many 16-bit elements a line of the cache holds."""
 
 
 @dataclass(frozen=True)
@@ -149,10 +147,6 @@ class BandKernel(Kernel):
         rows = Rows(b, problem, self.group, tile * self.schedule.rows, self.schedule.rows)
         axis = Axis(KEYS, padded(self.band.span - self.band.width))
         at_keys = {problem.group: self.group, problem.key: new_keys + b.lanes(axis)}
-        for access, inner, size, at, along in (
-            (problem.q, problem.depth, problem.head_size, rows.unclamped, rows.axis),
-            (problem.k, problem.depth, problem.head_size, at_keys, axis),
-            (problem.v, problem.channel, problem.value_size, at_keys, axis),
-        ):
-            for first in range(0, size, _LINE):
-                b.prefetch(access.at(at | {inner: const(first)}), (along,))
+        self.prefetch(problem.q, problem.depth, rows.unclamped, rows.axis)
+        self.prefetch(problem.k, problem.depth, at_keys, axis)
+        self.prefetch(problem.v, problem.channel, at_keys, axis)

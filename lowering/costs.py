@@ -14,9 +14,13 @@ from ..analysis.algebra import evaluate
 from ..analysis.expr import loads_in
 from ..analysis.integers import static_factor
 from ..analysis.tracer import access_of
+from ..dialects.constants import FLOAT8
+from ..dialects.hopper import WARPGROUP_ROWS
 from ..dialects.rock_schedule import Schedule
+from ..dialects.types import element_of
 from .amd_tiles import lds_bytes
 from .band import band_of
+from .descriptors import key_value_views, row_alignment
 from .problem import SHORT, Problem, bytes_of
 from .size_classes import NO_SIZES, SMALL, Sizes, typical_sizes
 from .targets import Target
@@ -27,8 +31,10 @@ _MATRIX_OPERATIONS = 6.0e6
 """Per microsecond and multiprocessor, on 16-bit operands."""
 _SCORES = 17_800
 """How many scores a multiprocessor turns into weights per microsecond."""
-_PAGED, _WIDENED = 50e3, 30e3
-"""How many elements of K and V it finds in pages, or widens from 8 bits."""
+_PAGED, _WIDENED, _WIDENED_IN_PAIRS = 100e3, 30e3, 120e3
+"""How many elements of K and V it finds in pages, or widens from 8 bits: f8 fastest, for few rows."""
+_BY_THREADS = 1.12
+"""How much longer a step of the Hopper schedule takes if threads copy its keys."""
 _PROGRAM_BYTES = 48e3
 """What one multiprocessor can read per microsecond."""
 _MEMORY_BYTES = 22.7e3
@@ -40,6 +46,19 @@ def key_bytes(problem: Problem, widened: bool = False) -> int:
     """One key and its value, as they lie in shared memory, or `widened` as they are multiplied."""
     tensors = (problem.op.keys, problem.op.values) if widened else (problem.k.value, problem.v.value)
     return sum(size * bytes_of(x) for size, x in zip(padded_head_sizes(problem), tensors, strict=True))
+
+
+def refetches_queries(schedule: Schedule, problem: Problem, target: Target) -> bool:
+    """A small tile of Q then comes with each step's keys. Else Triton waits for it before it asks for any."""
+    return (
+        target.is_nvidia
+        and schedule.stages > 1
+        and schedule.rows * problem.head_size <= 2048
+        and schedule.rows < WARPGROUP_ROWS
+        and problem.computed_q is None
+        and bytes_of(problem.q.value) == bytes_of(problem.k.value) == 2
+        and row_alignment(problem, problem.q, problem.depth) is not None
+    )
 
 
 def shared_memory(schedule: Schedule, problem: Problem, target: Target) -> int:
@@ -67,7 +86,10 @@ def shared_memory(schedule: Schedule, problem: Problem, target: Target) -> int:
         copies = max(copies - (schedule.stages - 1) // 2, 1)
     if schedule.descriptors and key_bytes(problem) > 512 and problem.loads_per_pair(problem.likely.keys.rest):
         copies *= 2  # masked tiles have a loop of their own, and newer Tritons give it its own buffers
-    total = queries * (1 if band is None else copies) + copies * tiles + max(schedule.stages - 1, 1) * extras
+    is_fetched_anew = band is not None or refetches_queries(schedule, problem, target)
+    total = (
+        queries * (copies if is_fetched_anew else 1) + copies * tiles + max(schedule.stages - 1, 1) * extras
+    )
     if per_pair or schedule.rows < 16 * schedule.warps:  # tiles of scores change layout
         total += min(pairs * 4, 16384)
     if element == 4:  # each f32 operand is split in two
@@ -151,13 +173,17 @@ def estimate(schedule: Schedule, work: Workload, target: Target) -> float:
     slowness = (6 if bytes_of(problem.op.values) == 4 else 1) * (1.6 if schedule.rows < 64 else 1)
     matrix = 2 * schedule.rows * keys * width * slowness / _MATRIX_OPERATIONS
     softmax = schedule.rows * keys / _SCORES
-    softmax += keys * width * max(problem.is_paged / _PAGED, (bytes_of(problem.v.value) == 1) / _WIDENED)
+    in_pairs = element_of(problem.v.value) == FLOAT8 and schedule.rows < WARPGROUP_ROWS
+    widening = (bytes_of(problem.v.value) == 1) / (_WIDENED_IN_PAIRS if in_pairs else _WIDENED)
+    if not schedule.consumers:
+        softmax += keys * width * max(problem.is_paged / _PAGED, widening)
 
     if schedule.consumers:
         # Several warpgroups hide most of the shorter job behind the longer one.
         step = 0.16 + 0.95 * (
             matrix + softmax if schedule.consumers == 1 else (matrix**4 + (0.97 * softmax) ** 4) ** 0.25
         )
+        step *= 1 if key_value_views(problem) else _BY_THREADS
         return _LAUNCH + _makespan(steps * step + 0.4 + 0.4 * schedule.consumers, tiles, processors)
 
     programs = tiles * schedule.splits

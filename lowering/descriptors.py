@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ..analysis.algebra import product, substitute
-from ..analysis.expr import ONE, TRUE, ZERO, Index, const, variable
+from ..analysis.expr import ONE, TRUE, ZERO, Expr, Index, const, variable
 from ..analysis.integers import from_terms, greatest, static_factor, terms_of
 from ..analysis.layout import Access, linearize
 from ..analysis.shapes import Shapes
@@ -67,6 +67,28 @@ def key_value_views(problem: Problem) -> tuple[StridedView, StridedView] | None:
     return None if k is None or v is None else (k, replace(v, is_all_in_use=in_use))
 
 
+def run_view(problem: Problem, access: Access, inner: Expr) -> tuple[StridedView, Expr] | None:
+    """For K or V whose keys are consecutive rows, but for clamps: a view of all rows, and a key's row."""
+    terms = {term for position in access.index for term in terms_of(position) if term.uses(problem.key)}
+    if len(terms) != 1 or (row := terms.pop()).lo < 0 or not _counts_along(row, problem.key):
+        return None
+    rows = variable(greatest(row) + 1)
+    index = (from_terms({rows if t is row else t: n for t, n in terms_of(x).items()}) for x in access.index)
+    view = strided_view(Access(access.value, tuple(index)), (rows, inner), problem.tracer.shapes)
+    return None if view is None else (view, row)
+
+
+def _counts_along(row: Expr, key: Expr) -> bool:
+    """Whether it rises by 1 or 0 from each key to the next."""
+    if row.op in ("min", "max"):
+        return all(_counts_along(x, key) for x in row.args)
+    moving = [(term, n) for term, n in terms_of(row).items() if term.uses(key)]
+    if len(moving) != 1:
+        return not moving
+    ((term, step),) = moving
+    return step == 1 and (term is key or (term.op in ("min", "max") and _counts_along(term, key)))
+
+
 def query_view(problem: Problem, rows: int) -> StridedView | None:
     """A tile of rows is a block if it holds all heads at each of its positions."""
     heads = (problem.member,) * (problem.members > 1)
@@ -74,12 +96,12 @@ def query_view(problem: Problem, rows: int) -> StridedView | None:
     return None if rows % problem.members else strided_view(problem.q, block, problem.tracer.shapes)
 
 
-def query_alignment(problem: Problem) -> int | None:
-    """What must divide Q's strides for its rows to be copied 16 bytes at a time; None if they cannot be."""
-    q, extents = problem.q, problem.tracer.shapes.of(problem.q.value)
+def row_alignment(problem: Problem, access: Access, inner: Expr) -> int | None:
+    """What must divide its strides for rows along `inner` to be copied 16 bytes at a time, if they can be."""
+    extents = problem.tracer.shapes.of(access.value)
     # Of a stride that it gets at run time, Triton knows only whether 16 divides it.
-    multiple = ALIGNMENT // bytes_of(q.value) if all(n.is_const for n in extents) else 16
+    multiple = ALIGNMENT // bytes_of(access.value) if all(n.is_const for n in extents) else 16
     outer = [product(extents[axis:]) for axis in range(1, len(extents))]
-    others = q.index[-1] - problem.depth
-    aligned = all(static_factor(x) % multiple == 0 for x in (*outer, others, const(problem.head_size)))
-    return multiple if aligned and not any(x.uses(problem.depth) for x in (*q.index[:-1], others)) else None
+    others = access.index[-1] - inner
+    aligned = all(static_factor(x) % multiple == 0 for x in (*outer, others, const(inner.hi + 1)))
+    return multiple if aligned and not any(x.uses(inner) for x in (*access.index[:-1], others)) else None

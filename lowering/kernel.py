@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import TensorType, bf16, f16, f32, i32
 from xdsl.ir import Attribute, SSAValue
 
 from ..analysis.algebra import apply, ceildiv, maximum, minimum, narrow, select
-from ..analysis.expr import ZERO, Expr, Index, Kind, const, loads_in
+from ..analysis.expr import TRUE, ZERO, Expr, Index, Kind, const, loads_in
 from ..analysis.integers import static_factor
 from ..analysis.layout import Access
 from ..analysis.tracer import access_of
@@ -21,7 +21,7 @@ from ..dialects.rock_schedule import Schedule
 from ..dialects.types import element_of
 from ..passes.tensors import TensorBuilder, static_shape
 from .descriptors import StridedView, key_value_views
-from .problem import MAX_ROWS, Problem, is_pool, narrowed
+from .problem import MAX_KEYS, MAX_ROWS, Problem, bytes_of, is_pool, narrowed
 from .rows import Rows
 from .softmax import normalize
 from .targets import Target
@@ -29,6 +29,8 @@ from .tile_sizes import padded_head_sizes
 from .tiles import HEAD, Axis, State, TileBuilder, axes_of
 
 K, V = range(2)
+_LINE = 128
+"""The bytes of a line of the L2 cache."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Kernel:
         groups = problem.groups if problem.ragged is None else const(problem.ragged.kv_heads)
         if not (all_rows := groups * problem.queries * problem.members).is_const:
             self.require(all_rows <= MAX_ROWS, f"there are more than {MAX_ROWS} rows over all heads")
+        self.require(problem.all_keys <= problem.length, f"a sequence has room for more than {MAX_KEYS} keys")
 
     def require(self, condition: Expr, message: str) -> None:
         self.host.require(condition, f"{self.problem.op.name}: {message}")
@@ -145,35 +148,38 @@ class Kernel:
         lanes = self.b.lanes(axis)
         return axis, lanes < size, {inner: minimum(lanes, size - 1)}
 
-    def _product_type(self, which: int) -> Attribute:
+    def product_type(self, which: int) -> Attribute:
         """The hardware widens f8 to f16 several times as fast as to bf16."""
         problem = self.problem
         type = element_of((problem.op.keys, problem.op.values)[which])
         is_float8 = element_of((problem.k, problem.v)[which].value) == FLOAT8
-        return f16 if type == bf16 and is_float8 and self._tile_scale(which) is None else type
+        return f16 if type == bf16 and is_float8 and self.tile_scale(which) is None else type
 
-    def _tile_scale(self, which: int) -> Expr | None:
+    def tile_scale(self, which: int) -> Expr | None:
         return None if which == V and self.output_scale is not None else self.problem.scales[which]
 
+    @property
+    def must_fit_queries(self) -> bool:
+        return self.product_type(K) != element_of(self.problem.op.queries)
+
     def load_queries(self, rows: Rows) -> Expr:
-        b, q, type = self.b, self._stored_queries(rows), self._product_type(K)
-        if type == element_of(self.problem.op.queries):
-            return q
-        # A power of two brings each row into f16's range, and `dot` takes it out again.
+        q = self.stored_queries(rows)
+        return self.scaled_queries(self.fit_queries(q)) if self.must_fit_queries else q
+
+    def fit_queries(self, q: Expr) -> State:
+        """A power of two brings each row into f16's range."""
+        b = self.b
         largest = b.reduce("max", apply("abs", q), self.depth)
         exponent = b.let("exponent", minimum(maximum(apply("ceil", apply("log2", largest)), -100), 128) - 14)
-        q = b.relayout(q * apply("exp2", -exponent), type, axes_of(q), "q_in_range")
-        self._query_factors[q] = b.let("q_factor", apply("exp2", exponent))
-        return q
+        q = b.relayout(q * apply("exp2", -exponent), self.product_type(K), axes_of(q), "q_in_range")
+        return {"q_in_range": q, "q_factor": b.let("q_factor", apply("exp2", exponent))}
 
-    def used_only_if(self, always: Expr, q: Expr) -> Expr:
-        """Inside a loop, this keeps Triton from waiting for Q before it has asked for the page table."""
-        b, type = self.b, element_of(self.b.values[q])
-        late = b.bind(b.select(b.value(always, like=q), b.value(q, type), b.constant(0, type, q)), axes_of(q))
-        self._query_factors[late] = self._query_factors.get(q, const(1, Kind.F32))
-        return late
+    def scaled_queries(self, fitted: State) -> Expr:
+        """An operand whose factor `dot` puts back."""
+        self._query_factors[fitted["q_in_range"]] = fitted["q_factor"]
+        return fitted["q_in_range"]
 
-    def _stored_queries(self, rows: Rows) -> Expr:
+    def stored_queries(self, rows: Rows, wanted: Expr = TRUE) -> Expr:
         if self.problem.computed_q is not None:
             axis, inside, at = self.head_lanes(K)
             q = self.b.fill(select(inside, rows.at(self.problem.computed_q, at), 0), (rows.axis, axis))
@@ -181,7 +187,7 @@ class Kernel:
         lanes = self.b.lanes(self.depth)
         access = self.problem.q.at(rows.unclamped | {self.problem.depth: lanes})
         return self.b.load(
-            access, "q_tile", (rows.axis, self.depth), rows.valid & (lanes < self.problem.head_size)
+            access, "q_tile", (rows.axis, self.depth), wanted & rows.valid & (lanes < self.problem.head_size)
         )
 
     def load_keys(self, which: int, rows: Rows, start: Expr, keys: Expr, live: Expr) -> Expr:
@@ -191,10 +197,10 @@ class Kernel:
         share an address in shared memory, and if their widths differ, ptxas 12.8 garbles one's descriptor.
         """
         problem, tile = self.problem, self._load_stored(which, rows, start, keys, live)
-        if (scale := self._tile_scale(which)) is not None:
+        if (scale := self.tile_scale(which)) is not None:
             scale = rows.at(scale, {problem.key: keys} | self.head_lanes(which)[2])
             tile = narrow(tile, f32) * select(live, scale, 0)
-        return self.b.relayout(tile, self._product_type(which), axes_of(tile))
+        return self.b.relayout(tile, self.product_type(which), axes_of(tile))
 
     def _load_stored(self, which: int, rows: Rows, start: Expr, keys: Expr, live: Expr) -> Expr:
         problem, name, head = self.problem, f"{'kv'[which]}_tile", (self.depth, self.channels)[which]
@@ -213,8 +219,13 @@ class Kernel:
             access.at(rows.bindings | {problem.key: keys, inner: lanes}), name, axes, live & (lanes < size)
         )
 
+    def prefetch(self, access: Access, inner: Expr, at: dict[Expr, Expr], along: Axis) -> None:
+        """Asks the L2 cache for rows of Q, K or V."""
+        for first in range(0, inner.hi + 1, _LINE // bytes_of(access.value)):
+            self.b.prefetch(access.at(at | {inner: const(first)}), (along,))
+
     def dot(self, a: Expr, b: Expr, which: int, addend: Expr | None = None) -> Expr:
-        product = self.b.dot(a, b, self._product_type(which), addend, split_tf32=self.target.is_nvidia)
+        product = self.b.dot(a, b, self.product_type(which), addend, split_tf32=self.target.is_nvidia)
         return product * self._query_factors.get(a, 1)
 
     def finish(self, rows: Rows, state: State, sums: Sequence[tuple[int, Expr]] = ()) -> None:

@@ -29,6 +29,8 @@ SHORT = 256
 """With no more keys than this, looking for tiles to skip costs more than it saves."""
 MAX_ROWS = 2**30
 """Over all heads and sequences, where sizes are known only at run time. Kernels then count in 32 bits."""
+MAX_KEYS = 2**30
+"""Likewise, of one sequence. Only a page table can name more."""
 
 
 def narrowed(count: Expr, most: int = MAX_ROWS) -> Expr:
@@ -59,7 +61,8 @@ class Problem:
         if ZERO in (*q, *k, *v):
             raise error_at(op, f"{op.name}: its operands are empty")
         chunks = op.splitKV.value.data
-        self.groups, self.members, self.queries, self.length = k[0] * chunks, op.heads_per_kv, q[1], k[2]
+        self.groups, self.members, self.queries = k[0] * chunks, op.heads_per_kv, q[1]
+        self.all_keys, self.length = k[2], narrowed(k[2], MAX_KEYS)
         self.head_size: int = q[2].data
         self.value_size: int = v[2].data
         self.rows = narrowed(self.queries, MAX_ROWS // self.members) * self.members

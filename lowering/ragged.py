@@ -14,17 +14,20 @@ import math
 from ..analysis.algebra import ceildiv, equal, maximum, minimum, select, substitute
 from ..analysis.expr import MINUS_INFINITY, ZERO, Expr
 from ..analysis.serving import Ragged
+from ..dialects.hopper import Layout
 from .kernel import Kernel
 from .problem import narrowed
 from .rows import Rows
 from .softmax import zeros
-from .tiles import ROWS, SPLITS, Axis, State
+from .tiles import KEYS, ROWS, SPLITS, Axis, State, axes_of
 
-_SEARCH_WIDTH = 128
-_SORTED_AT_ONCE = 64
+SORTED_AT_ONCE = 64
 
 
 class RaggedTiles:
+    search_axis: Axis | None = Axis(SPLITS, 128)
+    """The starts that one step of a search tries. None means bisection."""
+
     def __init__(self, kernel: Kernel, ragged: Ragged):
         self.kernel, self.b, self.problem, self.ragged = kernel, kernel.b, kernel.problem, ragged
         self.size = kernel.schedule.rows
@@ -41,24 +44,36 @@ class RaggedTiles:
 
     def rows_of(self, number: Expr) -> tuple[Rows, Expr]:
         """The rows of a tile, and whether there are any."""
+        group, turn, count = self.find(number)
+        # Under a causal mask the last rows have the most keys, so they start first.
+        own = self.b.let("tile", maximum(count - 1 - maximum(turn, 0), 0))
+        has_rows = self.b.let("has_rows", (turn >= 0) & (turn < count))
+        return Rows(self.b, self.problem, group, own * self.size, self.size), has_rows
+
+    def find(self, number: Expr) -> tuple[Expr, Expr, Expr]:
+        """The group, this tile's turn among the group's, and their count. The turn may be out of range."""
         b, heads = self.b, self.ragged.kv_heads
         tile = b.let("tile_of_all", number // heads)
         like: State = dict.fromkeys(("sequence", "turn"), b.let("any", tile - self.per_head))
         found = b.branch(
-            tile < self.ahead, lambda: self._longest(tile), lambda: self._search(tile - self.ahead), like
+            tile < self.ahead,
+            lambda: {"sequence": self._longest(tile), "turn": ZERO},
+            lambda: self._search(tile - self.ahead),
+            like,
         )
-        sequence, turn = b.let("sequence", found["sequence"], 0, self.ragged.sequences.hi - 1), found["turn"]
+        sequence = b.let("sequence", found["sequence"], 0, self.ragged.sequences.hi - 1)
         group = b.let("group", sequence * heads + number % heads)
         count = ceildiv(substitute(self.problem.own_rows, {self.problem.group: group}), self.size)
-        # Under a causal mask the last rows have the most keys, so they start first.
-        own = b.let("tile", maximum(count - 1 - maximum(turn, 0), 0))
-        has_rows = b.let("has_rows", (turn >= 0) & (turn < count))
-        return Rows(b, self.problem, group, own * self.size, self.size), has_rows
+        return group, found["turn"], count
 
-    def _longest(self, rank: Expr) -> State:
-        """The sequence that has this place, by its number of keys, among its neighbours."""
+    def _longest(self, rank: Expr) -> Expr:
+        first = self.b.let("first_sorted", rank // SORTED_AT_ONCE * SORTED_AT_ONCE)
+        sequences, ranks = self.ranked(first)
+        return self.b.reduce("max", select(equal(ranks, rank), sequences, 0), axes_of(ranks)[0])
+
+    def ranked(self, first: Expr, layout: Layout | None = None) -> tuple[Expr, Expr]:
+        """Some sequences from `first` on, and the place of each among them, by falling number of keys."""
         b, problem, sequences = self.b, self.problem, self.ragged.sequences
-        first = b.let("first_sorted", rank // _SORTED_AT_ONCE * _SORTED_AT_ONCE)
 
         def sizes(axis: Axis) -> tuple[Expr, Expr]:
             sequence = first + b.lanes(axis)
@@ -66,39 +81,40 @@ class RaggedTiles:
             last = maximum(substitute(problem.own_rows, at) // problem.members - 1, 0)
             keys = problem.likely.keys.end - problem.likely.keys.start
             keys = substitute(keys, at | {problem.member: ZERO, problem.query: last})
-            return sequence, b.let("key_counts", select(sequence < sequences, maximum(keys, 0), -1))
+            keys = select(sequence < sequences, maximum(keys, 0), -1)
+            return sequence, b.let("key_counts", keys)
 
-        these, others = Axis(SPLITS, _SORTED_AT_ONCE), Axis(ROWS, _SORTED_AT_ONCE)
+        these, others = Axis(ROWS, SORTED_AT_ONCE, layout), Axis(KEYS, SORTED_AT_ONCE, layout)
         (sequence, size), (other, other_size) = sizes(these), sizes(others)
         is_before = (other_size > size) | (equal(other_size, size) & (other < sequence))
-        places = first + b.reduce("sum", select(is_before, 1, 0), others)
-        return {"sequence": b.reduce("max", select(equal(places, rank), sequence, 0), these), "turn": ZERO}
+        return sequence, first + b.reduce("sum", select(is_before, 1, 0), others)
 
     def _search(self, tile: Expr) -> State:
-        b, sequences, axis = self.b, self.ragged.sequences, Axis(SPLITS, _SEARCH_WIDTH)
+        b, sequences, axis = self.b, self.ragged.sequences, self.search_axis
 
         def narrow_down(state: State) -> State:
             first, span = (b.let(name, x, 0, sequences.hi) for name, x in state.items())
-            step = b.let("step", ceildiv(span, axis.size))
-            tried = b.let("tried", first + b.lanes(axis) * step)
+            step = b.let("step", ceildiv(span, 2 if axis is None else axis.size))
+            tried = b.let("tried", first + (1 if axis is None else b.lanes(axis)) * step)
             begun = (tried < sequences) & (self._first_tile_of(minimum(tried, sequences - 1)) <= tile)
-            return {"first": b.reduce("max", select(begun, tried, first), axis), "span": step}
+            latest = select(begun, tried, first)
+            return {"first": latest if axis is None else b.reduce("max", latest, axis), "span": step}
 
         found = b.loop_while({"first": ZERO, "span": sequences}, lambda state: state["span"] > 1, narrow_down)
         sequence = b.let("sequence", found["first"], 0, sequences.hi - 1)
         turn = tile - self._first_tile_of(sequence)
         return {"sequence": sequence, "turn": turn if self.ahead is ZERO else select(turn > 0, turn, -1)}
 
-    def clear_unused(self, number: Expr) -> State:
+    def clear_unused(self, number: Expr, size: int, channels: Axis) -> State:
         """Stores zeros in the packed rows that belong to no sequence, such as a batch's padding."""
         b, problem, ragged = self.b, self.problem, self.ragged
         first, end = (ragged.start_of(x) * problem.members for x in (ZERO, ragged.sequences))
-        start = b.let("packed_row", number // ragged.kv_heads * self.size)
+        start = b.let("packed_row", number // ragged.kv_heads * size)
 
         def clear() -> State:
-            rows = Rows(b, problem, number % ragged.kv_heads, start, self.size, is_packed=True)
+            rows = Rows(b, problem, number % ragged.kv_heads, start, size, channels.layout, is_packed=True)
             rows.valid &= (rows.number < first) | (rows.number >= end)
-            self.kernel.store_results(rows, zeros(b, rows.axis, self.kernel.channels), MINUS_INFINITY)
+            self.kernel.store_results(rows, zeros(b, rows.axis, channels), MINUS_INFINITY)
             return {}
 
-        return b.branch((start < problem.rows) & ((start < first) | (start + self.size > end)), clear)
+        return b.branch((start < problem.rows) & ((start < first) | (start + size > end)), clear)

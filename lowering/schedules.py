@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from ..dialects.hopper import WARPGROUP_ROWS
 from ..dialects.rock_schedule import Schedule
 from .amd_tiles import amd_tilings, warps_to_merge
 from .band import band_of
-from .costs import Workload, estimate, fits, key_bytes
+from .costs import Workload, estimate, fits, key_bytes, resident_programs
 from .descriptors import key_value_views
 from .problem import SHORT, Problem, bytes_of
 from .size_classes import NO_SIZES, SMALL, Sizes
@@ -23,6 +24,8 @@ from .tile_tests import leaves_one_run
 from .warp_specialized import consumer_registers, fits_hopper
 
 _FEW_ROWS = 64
+_MOSTLY_DECODES = 256
+"""A ragged batch with no more rows than this to a group, on average, waits mainly for memory."""
 _MAX_SPLITS = 64
 _MOST_INTERLEAVED = 1024
 
@@ -59,10 +62,10 @@ def _ranked(work: Workload, target: Target, wide: bool) -> Iterator[Schedule]:
     tilings = [_shrunk_to_fit(tiling, problem, target) for tiling in tilings]
     found = [schedule for tiling in tilings for schedule in _splits(tiling, work, target)]
     if work.rows > _FEW_ROWS and not target.is_amd:
-        special = (*_bands(problem, target), *_hoppers(problem, target))
+        special = (*_bands(problem, target), *_hoppers(work, target))
         found += [x for x in special if fits(x, problem, target)]
     ranked = sorted(dict.fromkeys(found), key=lambda schedule: estimate(schedule, work, target))
-    for schedule in (*_balanced(ranked[0], work, target), *ranked):
+    for schedule in (*_for_uneven_lengths(ranked[0], work, target), *ranked):
         if schedule.splits > 1 and not schedule.balanced:
             # Where the number of tiles is known only at run time, so is the number of splits.
             more = schedule.splits * work.groups // work.fewest_groups
@@ -83,7 +86,9 @@ def _decode_tiles(work: Workload) -> Schedule:
         else 4
     )
     stages = 5 if problem.is_paged else 3  # the page table is fetched as far ahead again
-    return Schedule(rows, keys, warps, stages=1 if problem.likely.keys.width <= keys else stages)
+    if problem.likely.keys.width <= keys:
+        stages = 1 if problem.is_paged else 2
+    return Schedule(rows, keys, warps, stages)
 
 
 def _prefill_tiles(problem: Problem, target: Target) -> Iterator[Schedule]:
@@ -130,20 +135,30 @@ def _bands(problem: Problem, target: Target) -> Iterator[Schedule]:
             yield Schedule(rows, 16, band=run, descriptors=_uses_descriptors(problem, target))
 
 
-def _hoppers(problem: Problem, target: Target) -> Iterator[Schedule]:
+def _hoppers(work: Workload, target: Target) -> Iterator[Schedule]:
+    problem, keys = work.problem, work.problem.exact.keys
     # It sweeps one range of keys, so masks that leave gaps, and skipped fills, do better elsewhere.
-    gaps = problem.exact.keys.rest is not TRUE and problem.length.hi > SHORT and not leaves_one_run(problem)
+    is_surveyed = problem.ragged is None and leaves_one_run(problem)
+    gaps = keys.rest is not TRUE and problem.length.hi > SHORT and not is_surveyed
     if gaps or problem.likely is not problem.exact or not fits_hopper(problem, target):
         return
-    for consumers, keys in itertools.product((2, 3, 1), (128, 64)):
+    # Three consumers leave too few registers for a producer that works out addresses.
+    teams = (2, 1) if key_value_views(problem) is None else (2, 3, 1)
+    # Memory is read fastest by threads, in many small tiles.
+    decodes = problem.ragged is not None and work.rows <= _MOSTLY_DECODES
+    for consumers, size in itertools.product(teams, (64,) if decodes else (128, 64)):
         schedule = Schedule(
-            WARPGROUP_ROWS * consumers, keys, wave=target.multiprocessors, descriptors=1, consumers=consumers
+            WARPGROUP_ROWS * consumers,
+            size,
+            wave=target.multiprocessors,
+            descriptors=int(not decodes),
+            consumers=consumers,
         )
         # What a score function loads or computes from positions takes registers too.
-        busy = problem.exact.function.uses(problem.key) or problem.exact.keys.rest is not TRUE
-        if consumer_registers(problem, schedule) + busy * keys // 4 <= (128 if consumers == 3 else 192):
-            deeper = replace(schedule, stages=3)
-            yield deeper if fits(deeper, problem, target, spare=32768) else schedule
+        busy = problem.exact.function.uses(problem.key) or keys.rest is not TRUE
+        if consumer_registers(problem, schedule) + busy * size // 4 <= (128 if consumers == 3 else 192):
+            deeper = replace(schedule, stages=4 if decodes else 3)
+            yield deeper if fits(deeper, problem, target, spare=0 if decodes else 32768) else schedule
 
 
 def _shrunk_to_fit(schedule: Schedule, problem: Problem, target: Target) -> Schedule:
@@ -175,20 +190,31 @@ def _splits(tiling: Schedule, work: Workload, target: Target) -> Iterator[Schedu
             yield replace(tiling, splits=splits, wave=wave, warps=warps_to_merge(tiling, target))
 
 
-def _balanced(best: Schedule, work: Workload, target: Target) -> Iterator[Schedule]:
-    """Equal numbers of splits even out only over several waves of small programs."""
+def _for_uneven_lengths(best: Schedule, work: Workload, target: Target) -> Iterator[Schedule]:
+    """Equal numbers of splits even out only over several waves. Else they are dealt by length."""
     problem, processors = work.problem, target.multiprocessors
     most = _most_splits(work, MIN_KEYS_PER_SPLIT)
-    if work.is_ragged and most >= 8 and problem.rows.hi <= _FEW_ROWS and can_balance(problem, best.rows):
-        if work.groups > MAX_BALANCED_GROUPS or not (problem.groups.is_const or work.bounds_groups):
-            return
-        best = replace(best, warps=warps_to_merge(best, target))
-        best = replace(best, balanced=1 if problem.groups.is_const else padded(work.groups, 2))
-        if work.groups * 8 <= processors:
-            most = min(most, padded(2 * processors // work.fewest_groups + 1) // 2)
-            yield replace(best, splits=most, wave=processors)
-        elif best.splits < 4 or bytes_of(problem.v.value) == 1:
-            yield replace(best, splits=most, wave=work.groups + 4 * processors)
+    if not (
+        work.is_ragged and most >= 8 and problem.rows.hi <= _FEW_ROWS and can_balance(problem, best.rows)
+    ):
+        return
+    if work.groups > MAX_BALANCED_GROUPS or not (problem.groups.is_const or work.bounds_groups):
+        return
+    best = replace(best, warps=warps_to_merge(best, target))
+    balanced = replace(best, balanced=1 if problem.groups.is_const else padded(work.groups, 2))
+    if work.groups * 8 <= processors:
+        # With more splits than this, merging them takes longer than reading one.
+        worthwhile = math.isqrt(work.length * key_bytes(problem) // (work.rows * problem.value_size * 4))
+        most = min(most, padded(2 * processors // work.fewest_groups + 1) // 2, max(worthwhile, 8))
+        yield replace(balanced, splits=most, wave=processors)
+    elif bytes_of(problem.v.value) == 1:
+        deeper = replace(balanced, stages=best.stages + 1 + problem.is_paged)
+        balanced = deeper if resident_programs(deeper, problem, target) > 1 else balanced
+        yield replace(balanced, splits=most, wave=work.groups + 4 * processors)
+    elif best.splits < 4 and work.groups > 2 * processors:
+        yield replace(balanced, splits=most, wave=work.groups + 4 * processors)
+    elif best.splits < 4:
+        yield replace(best, splits=min(most // 2, 8 * processors // work.groups), wave=8 * processors)
 
 
 def _interleave(schedule: Schedule, work: Workload, target: Target) -> int:

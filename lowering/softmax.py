@@ -77,6 +77,13 @@ class Reductions:
         return apply("maxnum", peak, highest)
 
 
+class LateTotals(Reductions):
+    """Warps that share the keys of few rows keep a total for each column, and add those up at the end."""
+
+    def along_keys(self, kind: str, tile: Expr) -> Expr:
+        return tile if kind == "sum" else super().along_keys(kind, tile)
+
+
 def softmax_step(
     rows: Reductions, state: State | None, tiles: Sequence[Expr], exponent: Exponent
 ) -> tuple[list[Expr], Expr, State]:

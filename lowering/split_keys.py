@@ -105,20 +105,16 @@ class SplitKeysKernel(StreamingKernel):
 
     def _share(self, keys: Expr) -> Expr:
         """Splits are whole tiles."""
-        size = self.keys.size
+        size = self.schedule.keys
         return self.b.let(
             "keys_per_split", ceildiv(keys, size) * size, lo=size, hi=self.problem.length.hi + size
         )
 
-    def _split(
-        self, q: Expr, tiles: ScoreTiles, share: Expr, number: Expr, count: Expr, slots: Expr
-    ) -> _Split:
-        start = self.b.let(
-            "split_start", self.origin(tiles.first) + number * share, hi=self.problem.length.hi
-        )
-        return _Split(
-            q, tiles, start, self.b.let("split_end", minimum(start + share, tiles.last)), number, count, slots
-        )
+    def _split(self, q: Expr, tiles: ScoreTiles, before: Expr, through: Expr, *place: Expr) -> _Split:
+        """`before` and `through` count the live keys up to its start and its end."""
+        origin = self.sweep.origin(tiles.first)
+        start = self.b.let("split_start", origin + before, hi=self.problem.length.hi)
+        return _Split(q, tiles, start, self.b.let("split_end", minimum(origin + through, tiles.last)), *place)
 
     def _deal_evenly(self, program: Expr) -> None:
         """Every tile of rows has the same number of programs. They divide its live keys, not the cache."""
@@ -127,18 +123,31 @@ class SplitKeysKernel(StreamingKernel):
         split, tile = self.divide(program, self.tiles)
         split, tile = b.let("split", split, hi=self.splits.hi - 1), b.let("number", tile)
         rows, has_rows = self.rows_of(tile)
-        q, tiles = self.load_queries(rows), ScoreTiles(rows, self.problem.likely, self.target)
-        live = b.let("live_keys", maximum(tiles.last - self.origin(tiles.first), 1))
+        q, tiles = self.sweep.load_queries(rows), ScoreTiles(rows, self.problem.likely, self.target)
+        live = b.let("live_keys", maximum(tiles.last - self.sweep.origin(tiles.first), 1))
         least = 1
         if self.schedule.wave > 1:
             least = self._least(self._portion(live, maximum(self.at_once // self.tiles, 1)))
         share = self._share(maximum(self._portion(live, self.host_splits), least))
         count = b.let("busy_splits", ceildiv(live, share), hi=self.splits.hi)
         slots = b.let("slots", tile * self.splits, hi=program.hi)
-        b.branch(
-            has_rows & (split < count),
-            lambda: self._attend(self._split(q, tiles, share, split, count, slots)),
-        )
+
+        def take_part() -> State:
+            ends = [self._keys_before(n, share, live, count) for n in (split, split + 1)]
+            return self._attend(self._split(q, tiles, *ends, split, count, slots))
+
+        b.branch(has_rows & (split < count), take_part)
+
+    def _keys_before(self, split: Expr, share: Expr, live: Expr, count: Expr) -> Expr:
+        """Splits that take many waves shrink steadily, so that the last programs end at the same time."""
+        if self.schedule.wave <= self.at_once:
+            return split * share
+        b, size, whole = self.b, self.schedule.keys, 2**12
+        to_go = b.let("splits_to_go", count - split, lo=0)
+        done = b.let("done", whole - to_go * to_go * whole // (count * count), lo=0)
+        spare = b.let("spare_tiles", ceildiv(live, size) - count, lo=0)
+        in_a_wave = self.from_host("splits_in_a_wave", self.at_once // self.tiles)
+        return select(count > 3 * in_a_wave, (split + spare * done // whole) * size, split * share)
 
     def _deal_by_length(self, program: Expr) -> None:
         """All splits have about the same number of keys, so a long sequence gets more programs."""
@@ -151,7 +160,8 @@ class SplitKeysKernel(StreamingKernel):
         first = substitute(keys.start, at | {problem.query: ZERO})
         last = substitute(keys.end, at | {problem.query: problem.queries - 1})
         live = b.let(
-            "live_keys", b.fill(select(lanes < groups, maximum(last - self.origin(first), 1), 0), (axis,))
+            "live_keys",
+            b.fill(select(lanes < groups, maximum(last - self.sweep.origin(first), 1), 0), (axis,)),
         )
         # Rounding up can cost each group one more program.
         total = b.let("all_live_keys", b.reduce("sum", live, axis))
@@ -167,7 +177,7 @@ class SplitKeysKernel(StreamingKernel):
         def take_part() -> State:
             group = b.let("group", index, hi=most - 1)
             rows = Rows(b, problem, group, ZERO, self.schedule.rows)
-            q = self.load_queries(rows)
+            q = self.sweep.load_queries(rows)
             slots = b.let("first_program", b.reduce("sum", select(earlier, counts, 0), axis))
             count = b.let(
                 "busy_splits",
@@ -177,8 +187,8 @@ class SplitKeysKernel(StreamingKernel):
             )
             split = b.let("split", program - slots, lo=0, hi=self.splits.hi - 1)
             tiles = ScoreTiles(rows, problem.likely, self.target)
-            even = self._share(ceildiv(maximum(tiles.last - self.origin(tiles.first), 1), count))
-            return self._attend(self._split(q, tiles, even, split, count, slots))
+            even = self._share(ceildiv(maximum(tiles.last - self.sweep.origin(tiles.first), 1), count))
+            return self._attend(self._split(q, tiles, split * even, (split + 1) * even, split, count, slots))
 
         b.branch(index < groups, take_part)
 

@@ -136,6 +136,11 @@ class TileBuilder(Materializer):
         type = self.type_for(known if expr.kind is Kind.INT else expr)
         return self.bind(self.value(expr, type), axes_of(expr), name, (known.lo, known.hi))
 
+    def reuse(self, expr: Expr, known: Expr) -> None:
+        """From here to the end of the block, `expr` is not computed, since it equals the leaf `known`."""
+        if axes_of(expr) == axes_of(known):
+            self.values[expr] = self.value(known)
+
     def fill(self, expr: Expr, axes: Axes) -> Expr:
         """`expr` broadcast to at least these axes."""
         axes = axes_of(expr, _over(axes))

@@ -1,7 +1,7 @@
 """The warp-specialised Hopper schedule.
 
-Each multiprocessor runs one program, which works through many tiles of rows. One warp feeds K and V through
-the copy engine. Warpgroups of 64 rows take turns on the matrix units: while one starts `Q x K` for a tile
+Each multiprocessor runs one program, which works through many tiles of rows. A producer feeds K and V
+(`feeds.py`). Warpgroups of 64 rows take turns on the matrix units: while one starts `Q x K` for a tile
 of keys and `weights x V` for the tile before, the other computes a softmax. That overlap carries on from one
 tile of rows to the next.
 """
@@ -13,33 +13,35 @@ from dataclasses import replace
 from typing import cast
 
 from xdsl.dialects.builtin import IntegerAttr, TensorType, UnitAttr, f32, i32
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 
-from ..analysis.algebra import equal, minimum, substitute
-from ..analysis.expr import ONE, ZERO, Expr, Operand, const
+from ..analysis.algebra import equal, minimum
+from ..analysis.expr import ONE, ZERO, Expr
 from ..analysis.integers import never_falls
-from ..analysis.layout import Access
-from ..dialects import blockwise, hopper
+from ..dialects import hopper
 from ..dialects.hopper import WARPGROUP_ROWS, Layout
 from ..dialects.rock_schedule import Schedule
 from ..dialects.types import element_of
-from .descriptors import key_value_views, query_alignment
+from .descriptors import key_value_views, row_alignment
+from .feeds import Feed, ThreadFeed, aligned
+from .hopper_ops import HopperOps, shared_type
 from .kernel import K, Kernel, V
 from .problem import Problem, bytes_of
+from .ragged_work_list import RaggedWorkList
 from .row_shares import RowShares
 from .rows import Rows
 from .score_tiles import ScoreTiles
 from .softmax import empty_statistics, softmax_step, zeros
 from .targets import Target
-from .tile_sizes import pieces, pieces_width
+from .tile_sizes import pieces_width
 from .tiles import HEAD, KEYS, ROWS, Axis, State, axes_of, tile_type
-from .work_list import WorkList
+from .work_list import EvenWorkList
 
 MAX_HEAD_SIZE = 256
 
 
 def fits_hopper(problem: Problem, target: Target) -> bool:
-    """The producer is a single warp, so it must get a tile's key range without looking at each row."""
+    """The producer must get a tile's key range without looking at each row."""
     bounds = problem.exact.keys.start, problem.exact.keys.end
     return (
         target.capability == 90
@@ -47,21 +49,20 @@ def fits_hopper(problem: Problem, target: Target) -> bool:
         and bytes_of(problem.k.value) == bytes_of(problem.v.value) == 2
         and max(problem.head_size, problem.value_size) <= MAX_HEAD_SIZE
         and all(not bound.uses(problem.member) and never_falls(bound, problem.query) for bound in bounds)
-        and key_value_views(problem) is not None
-        and query_alignment(problem) is not None
+        and problem.appended is None
+        and row_alignment(problem, problem.q, problem.depth) is not None
+        and (key_value_views(problem) is not None or _threads_can_copy(problem))
     )
+
+
+def _threads_can_copy(problem: Problem) -> bool:
+    pairs = (problem.k, problem.depth), (problem.v, problem.channel)
+    return all(row_alignment(problem, *pair) is not None for pair in pairs)
 
 
 def consumer_registers(problem: Problem, schedule: Schedule) -> int:
     """What a thread needs for its sums, scores and weights."""
     return pieces_width(problem.value_size) // 2 + schedule.keys * 3 // 4
-
-
-def queries_in_registers(problem: Problem, schedule: Schedule) -> bool:
-    """That spares shared memory's bandwidth with wide heads. Run-time sizes need those registers."""
-    depth = pieces_width(problem.head_size)
-    has_room = problem.queries.is_const and consumer_registers(problem, schedule) + depth // 4 <= 192
-    return schedule.consumers == 2 and depth > 64 and has_room
 
 
 def overlaps_own_dot(problem: Problem, schedule: Schedule) -> bool:
@@ -79,33 +80,23 @@ def hopper_shared_memory(problem: Problem, schedule: Schedule, q_slots: int = 1)
 
 class WarpSpecializedKernel(Kernel):
     def __init__(self, problem: Problem, schedule: Schedule, target: Target):
-        schedule = replace(schedule, descriptors=1, stages=min(schedule.stages, hopper.MAX_SLOTS))
-        super().__init__(problem, schedule, target)
-        b = self.b
-        self.pieces = pieces(problem.head_size), pieces(problem.value_size)
+        schedule = replace(schedule, stages=min(schedule.stages, hopper.MAX_SLOTS))
+        super().__init__(problem, replace(schedule, descriptors=1), target)
+        b, self.ops = self.b, HopperOps(self.b)
         self.keys = Axis(KEYS, schedule.keys, Layout("product", schedule.keys))
         self.rows = Axis(ROWS, WARPGROUP_ROWS, self.keys.layout)
-        self.in_registers = queries_in_registers(problem, schedule)
-        self.q_slots = (
-            1 if self.in_registers or hopper_shared_memory(problem, schedule, 2) > target.shared_memory else 2
-        )
+        self.q_slots = 1 if hopper_shared_memory(problem, schedule, 2) > target.shared_memory else 2
 
-        multiple = IntegerAttr(query_alignment(problem) or 0, 64)
-        aligned = blockwise.AlignOp.create(
-            operands=[problem.q.value], properties={"multiple": multiple}, result_types=[problem.q.value.type]
+        self.q = aligned(self, "q", problem.q, problem.depth)
+        self.feed = (
+            ThreadFeed(self, bool(schedule.descriptors)) if self.views is None else Feed(self, self.views)
         )
-        self.q = Access(self.host.insert(aligned), problem.q.index)
-        b.argument(self.q.value, "q_aligned")
-        self.rings = [
-            self._make(hopper.RingOp, hopper.RingType(), f"{x}_ring", schedule.stages, schedule.consumers)
-            for x in "kv"
-        ]
-        self.buffers = [
-            [self._block_buffers(which, width) for _, width in self.pieces[which]] for which in (K, V)
-        ]
+        self.rings, self.buffers, self.pieces = self.feed.rings, self.feed.buffers, self.feed.pieces
 
         self.await_inputs()
-        self.work_list = WorkList(self)
+        self.work_list = (
+            EvenWorkList(self) if problem.ragged is None else RaggedWorkList(self, problem.ragged)
+        )
         self.programs = self.work_list.launched
 
         producer, consumer = Block(), Block(arg_types=[i32])
@@ -120,16 +111,6 @@ class WarpSpecializedKernel(Kernel):
 
     # The producer
 
-    def _shared(self, which: int, *shape: int) -> Attribute:
-        return hopper.SharedType(TensorType(element_of((self.problem.k, self.problem.v)[which].value), shape))
-
-    def _block_buffers(self, which: int, width: int) -> SSAValue:
-        descriptor, slots = self.descriptor(which, self.keys.size, width).value, self.schedule.stages
-        type = self._shared(which, slots, self.keys.size, width)
-        return self._make(
-            hopper.BlockBuffersOp, type, f"{'kv'[which]}_buffers", self.b.arguments[descriptor], slots
-        )
-
     def _produce(self) -> None:
         """A step holds a tile of keys, and the values of the tile before. The first has no values."""
         b = self.b
@@ -139,39 +120,21 @@ class WarpSpecializedKernel(Kernel):
 
             def block(back: Expr, state: State) -> State:
                 start, following = self.work_list.tile_start(work, back), self._next(state["step"])
-                self._fetch(K, state["step"], work.group, start)
-                self._fetch(V, following, work.group, start)
+                self.feed.fetch((state["step"], following), work, start)
                 return {"step": following}
 
             return b.loop("back", ZERO, work.count, 1, state, block)
 
-        self._do(hopper.ClaimOp, self.rings[V], ZERO, 0)
+        self.feed.skip(V, ZERO)
         b.loop("turn", ZERO, self.work_list.turns(), 1, {"step": ZERO}, tile)
-
-    def _fetch(self, which: int, step: Expr, group: Expr, start: Expr) -> None:
-        ring, size = self.rings[which], self.keys.size
-        self._do(hopper.ClaimOp, ring, step, 2 * size * sum(width for _, width in self.pieces[which]))
-        for (offset, width), buffers in zip(self.pieces[which], self.buffers[which], strict=True):
-            descriptor = self.descriptor(which, size, width)
-            outer = [substitute(x, {self.problem.group: group}) for x in descriptor.coordinates]
-            self._do(
-                hopper.FetchBlockOp,
-                ring,
-                step,
-                buffers,
-                self.b.arguments[descriptor.value],
-                *outer,
-                start,
-                offset,
-            )
 
     # The consumers
 
     def _consume(self, consumer: Expr) -> None:
         b, self.consumer = self.b, consumer
         self.q_buffers = [
-            self._make(
-                hopper.TileBuffersOp, self._shared(K, self.q_slots, WARPGROUP_ROWS, width), "q_buffers"
+            self.ops.make(
+                hopper.TileBuffersOp, shared_type(self.q, self.q_slots, WARPGROUP_ROWS, width), "q_buffers"
             )
             for _, width in self.pieces[K]
         ]
@@ -210,13 +173,9 @@ class WarpSpecializedKernel(Kernel):
         work, q = self.work_list.at(place), self._queries(turn)
         tiles = ScoreTiles(self._rows(place, self.keys.layout), self.problem.exact, self.target, work.clear)
         self.shares = RowShares(b, tiles.exponent)
-        self._do(hopper.AwaitTilesOp)
+        self.ops.do(hopper.AwaitTilesOp)
         weights, _, statistics, sums = self._overlapped(q, tiles, work.top, state, None)
         b.branch(turn > 0, lambda: self._finish_last(state, sums))
-        if self.in_registers:
-            axes = [(self.rows, Axis(HEAD, n, Layout("factor", self.keys.size))) for _, n in self.pieces[K]]
-            types = [tile_type(element_of(self.q.value), x) for x in axes]
-            q = [self._make(hopper.ReadOp, type, "q_tile", x) for x, type in zip(q, types, strict=True)]
         following = self.work_list.place(minimum(turn + 1, self.turns - 1))
 
         def fetch_following() -> None:
@@ -229,7 +188,7 @@ class WarpSpecializedKernel(Kernel):
             faded = {name: self._rescale(acc, fade) for name, acc in sums.items()}
             return statistics | faded | {"weights": weights, "step": self._next(state["step"])}
 
-        has_room = self.in_registers or self.q_slots > 1
+        has_room = self.q_slots > 1
         if has_room:
             fetch_following()
         first = statistics | self._empty_sums() | {"weights": weights, "step": self._next(state["step"])}
@@ -242,7 +201,7 @@ class WarpSpecializedKernel(Kernel):
     def _rescale(self, acc: Expr, fade: Expr) -> Expr:
         b = self.b
         return b.bind(
-            self._make(hopper.RescaleOp, b.value(acc).type, None, b.value(acc), b.value(fade, like=acc)),
+            self.ops.make(hopper.RescaleOp, b.value(acc).type, None, b.value(acc), b.value(fade, like=acc)),
             axes_of(acc),
         )
 
@@ -259,7 +218,7 @@ class WarpSpecializedKernel(Kernel):
         if statistics is None and overlaps_own_dot(self.problem, self.schedule):
             # Only this step, which also stores results, is too long to hide behind the other consumer's.
             # The old total is added since the assembler knows that a sum of powers is not negative.
-            self._do(hopper.ComputeFirstOp, self.b.value(new_statistics["total"] + state["total"]))
+            self.ops.do(hopper.ComputeFirstOp, self.b.value(new_statistics["total"] + state["total"]))
         finished = self._await_sums(sums, spent, state)
         return self._packed(weights), fade, new_statistics, finished
 
@@ -282,13 +241,13 @@ class WarpSpecializedKernel(Kernel):
         return {}
 
     def _queries(self, turn: Expr) -> list[SSAValue]:
-        return [self._slot(buffers, turn) for buffers in self.q_buffers]
+        return [self.ops.slot(buffers, turn) for buffers in self.q_buffers]
 
     def _start_scores(self, q: list[SSAValue], step: Expr) -> SSAValue:
-        self._do(hopper.AwaitFullOp, self.rings[K], step)
+        self.ops.do(hopper.AwaitFullOp, self.rings[K], step)
         pending = None
         for factor, buffers in zip(q, self.buffers[K], strict=True):
-            pending = self._start_dot(factor, self._slot(buffers, step), pending, self.keys, "pending_qk")
+            pending = self._start_dot(factor, self.ops.slot(buffers, step), pending, self.keys, "pending_qk")
         assert pending is not None
         return pending
 
@@ -297,14 +256,14 @@ class WarpSpecializedKernel(Kernel):
         b, type, pending = self.b, element_of(self.problem.v.value), []
         axes = self.rows, self.keys
         weights = b.bind(
-            self._make(hopper.UnpackOp, tile_type(type, axes), None, b.value(state["weights"], i32)), axes
+            self.ops.make(hopper.UnpackOp, tile_type(type, axes), None, b.value(state["weights"], i32)), axes
         )
-        self._do(hopper.AwaitFullOp, self.rings[V], state["step"])
+        self.ops.do(hopper.AwaitFullOp, self.rings[V], state["step"])
         for name, buffers in zip(_sum_names(state), self.buffers[V], strict=True):
             channels = axes_of(state[name])[1]
             axes = self.rows, Axis(KEYS, self.keys.size, Layout("factor", channels.size))
             weights = b.relayout(weights, type, axes, "narrow_weights")
-            slot = self._slot(buffers, state["step"])
+            slot = self.ops.slot(buffers, state["step"])
             pending.append(
                 self._start_dot(b.values[weights], slot, b.value(state[name]), channels, f"pending_{name}")
             )
@@ -321,7 +280,7 @@ class WarpSpecializedKernel(Kernel):
     ) -> tuple[Expr, Expr, State]:
         b = self.b
         raw = b.bind(self._await(running, [pending])[0], (self.rows, self.keys), "qk")
-        self._do(hopper.ReleaseOp, self.rings[K], step)
+        self.ops.do(hopper.ReleaseOp, self.rings[K], step)
         scores = tiles.masked(raw, start, tiles.keys(start, self.keys), tiles.on_edge(start, self.keys))
         (weights,), fade, statistics = softmax_step(self.shares, statistics, [scores], tiles.exponent)
         return weights, fade, statistics | {"total": b.let("new_total", statistics["total"])}
@@ -329,7 +288,7 @@ class WarpSpecializedKernel(Kernel):
     def _await_sums(self, pending: list[SSAValue], weights: SSAValue, state: State) -> State:
         *sums, spent = self._await(0, [*pending, weights])
         spent.name_hint = "spent_weights"
-        self._do(hopper.ReleaseOp, self.rings[V], state["step"])
+        self.ops.do(hopper.ReleaseOp, self.rings[V], state["step"])
         return {
             name: self.b.bind(x, axes_of(state[name]), f"new_{name}")
             for name, x in zip(_sum_names(state), sums, strict=True)
@@ -346,17 +305,16 @@ class WarpSpecializedKernel(Kernel):
 
     def arrange_output(self, out: Expr) -> Expr:
         width = axes_of(out)[1].size
-        return self.b.relayout(
-            out, element_of(self.out.value), (self.rows, Axis(HEAD, width, Layout("runs", width)))
-        )
+        channels = Axis(HEAD, width, Layout("runs", width))
+        return self.b.relayout(out, element_of(self.out.value), (axes_of(out)[0], channels))
 
     def _await_turn(self) -> None:
         if self.schedule.consumers > 1:
-            self._do(hopper.AwaitTurnOp, self.consumer)
+            self.ops.do(hopper.AwaitTurnOp, self.consumer)
 
     def _give_turn(self) -> State:
         if self.schedule.consumers > 1:
-            self._do(hopper.GiveTurnOp, (self.consumer + 1) % self.schedule.consumers)
+            self.ops.do(hopper.GiveTurnOp, (self.consumer + 1) % self.schedule.consumers)
         return {}
 
     # Ops
@@ -365,33 +323,6 @@ class WarpSpecializedKernel(Kernel):
         """Steps count round two laps of a ring: the lap tells a barrier's phases apart."""
         laps = 2 * self.schedule.stages
         return self.b.let("next_step", (self.b.let("step", step, lo=0, hi=laps - 1) + 1) % laps)
-
-    def _operands(self, operands: Sequence[SSAValue | Operand]) -> list[SSAValue]:
-        return [
-            x if isinstance(x, SSAValue) else self.b.value(x if isinstance(x, Expr) else const(x), i32)
-            for x in operands
-        ]
-
-    def _do(self, kind: type[Operation], *operands: SSAValue | Operand) -> None:
-        self.b.builder.insert(kind.create(operands=self._operands(operands)))
-
-    def _make(
-        self, kind: type[Operation], type: Attribute, name: str | None, *operands: SSAValue | Operand
-    ) -> SSAValue:
-        value = self.b.insert(kind.create(operands=self._operands(operands), result_types=[type]))
-        value.name_hint = name
-        return value
-
-    def _slot(self, buffers: SSAValue, step: Expr) -> SSAValue:
-        assert isinstance(buffers.type, hopper.SharedType)
-        contents = buffers.type.contents
-        return self._make(
-            hopper.SlotOp,
-            hopper.SharedType(TensorType(contents.element_type, contents.get_shape()[1:])),
-            None,
-            buffers,
-            step,
-        )
 
     def _start_dot(
         self, lhs: SSAValue, rhs: SSAValue, addend: SSAValue | None, columns: Axis, name: str

@@ -36,17 +36,101 @@ class Work:
     group: Expr
     top: Expr
     count: Expr
+    end: Expr
+    """No row sees this key or a later one."""
     clear: tuple[Expr, Expr] | None
     """After a survey: the stretch of keys that needs no mask."""
 
 
 class WorkList:
-    def __init__(self, kernel: Kernel):
-        assert kernel.views is not None
+    """Deals `tiles` to the programs. A subclass says which tile of rows each number stands for."""
+
+    ranges: SSAValue | None = None
+    """What a survey found, for each tile of rows."""
+
+    def __init__(self, kernel: Kernel, tiles: Expr):
         self.kernel, self.b, self.problem, self.schedule = kernel, kernel.b, kernel.problem, kernel.schedule
+        self.all_tiles, self.launched = tiles, minimum(tiles, self.schedule.wave)
+        self.may_overshoot = kernel.views is None or kernel.views[V].is_all_in_use
+        """Whether a tile may reach past the last key that its rows see."""
+        self.tiles, self.programs = (
+            kernel.from_host("tiles", tiles),
+            kernel.from_host("programs", self.launched),
+        )
+        self.limits = {"group": narrowed(self.problem.groups), "tile": kernel.row_tiles}
+
+    def turns(self) -> Expr:
+        self.program = self.b.program_id(self.programs)
+        whole = self.kernel.from_host("whole_rounds", self.all_tiles // self.launched)
+        rest = self.kernel.from_host("last_round", self.all_tiles % self.launched)
+        self.own_turns = self.b.let("turns", whole + select(self._seat(whole) < rest, 1, 0), lo=1)
+        return self.own_turns
+
+    def _seat(self, turn: Expr) -> Expr:
+        """Tiles are dealt back and forth, which evens out a steady fall or rise in their cost."""
+        return select(equal(turn % 2, 0), self.program, self.programs - 1 - self.program)
+
+    def number(self, turn: Expr) -> Expr:
+        b, most = self.b, self.tiles.hi
+        turn = b.let("turn", turn, lo=0, hi=ceildiv(self.tiles, self.programs).hi)
+        return b.let("number", b.let("dealt", turn * self.programs, hi=most) + self._seat(turn), 0, most - 1)
+
+    def place(self, turn: Expr) -> State:
+        """This turn's `group`, and the `tile` among its rows."""
+        raise NotImplementedError
+
+    def bounded(self, place: State) -> State:
+        """A loop forgets the ranges of what it hands on."""
+        return {name: self.b.let(name, place[name], 0, limit.hi - 1) for name, limit in self.limits.items()}
+
+    def at(self, place: State) -> Work:
+        b, problem, size = self.b, self.problem, self.schedule.keys
+        group, tile = place["group"], place["tile"]
+        first_row, rows = tile * self.schedule.rows, substitute(problem.own_rows, {problem.group: group})
+        last_row, clear = minimum(first_row + self.schedule.rows, rows) - 1, None
+        if self.ranges is None:
+            ends = (
+                ("tile_first", problem.exact.keys.start, first_row),
+                ("tile_last", problem.exact.keys.end, last_row),
+            )
+            first, last = (
+                b.let(
+                    name,
+                    substitute(
+                        bound, {problem.group: group, problem.query: maximum(row, 0) // problem.members}
+                    ),
+                )
+                for name, bound, row in ends
+            )
+        else:
+            first, last, clear_start, clear_end = (
+                b.let(
+                    name,
+                    b.load(Access(self.ranges, (group, tile, const(column))), name, ()),
+                    0,
+                    problem.length.hi + size,
+                )
+                for column, name in enumerate(("tile_first", "tile_last", "clear_start", "clear_end"))
+            )
+            clear = clear_start, clear_end
+        if problem.ragged is not None:
+            last = b.let("tile_end", select(first_row < rows, last, 0))
+        count = b.let("key_tiles", maximum(ceildiv(maximum(last - first, 0), size), 1))
+        # Where there may be garbage past the last key, the tiles end exactly there.
+        top = first + (count - 1) * size if self.may_overshoot else last - size
+        return Work(group, b.let("top", top), count, last, clear)
+
+    def tile_start(self, work: Work, back: Expr) -> Expr:
+        lowest = 0 if self.may_overshoot else -self.schedule.keys
+        return self.b.let("tile_start", work.top - back * self.schedule.keys, lo=lowest)
+
+
+class EvenWorkList(WorkList):
+    """All groups have the same number of rows."""
+
+    def __init__(self, kernel: Kernel):
+        super().__init__(kernel, kernel.tiles)
         problem, keys = self.problem, self.problem.exact.keys
-        self.launched = minimum(kernel.tiles, self.schedule.wave)
-        self.all_keys_in_use = kernel.views[V].is_all_in_use
         key_bytes = 2 * (problem.head_size + problem.value_size)
         in_cache = int(_CACHE_SHARE * kernel.target.cache / key_bytes) // maximum(
             minimum(problem.length, keys.width), 1
@@ -54,36 +138,21 @@ class WorkList:
         are_alike = not (keys.start.uses(problem.query) or keys.end.uses(problem.query)) and keys.rest is TRUE
         enough = ONE if are_alike else ceildiv(const(_ROUNDS * self.schedule.wave), kernel.row_tiles)
         most = maximum(minimum(minimum(in_cache, enough), self.schedule.interleave), 1)
-        groups = narrowed(problem.groups)
+        groups = self.limits["group"]
         together = minimum(
             maximum(ceildiv(groups, maximum(ceildiv(groups, most), 1)), 1), self.schedule.interleave
         )
         self.together, sections = together, ceildiv(groups, together)
         self.last_width = minimum(maximum(groups - (sections - 1) * together, 1), self.schedule.interleave)
-        sizes = {"tiles": kernel.tiles, "programs": self.launched, "row_tiles": kernel.row_tiles}
-        self.tiles, self.programs, self.row_tiles = (kernel.from_host(*item) for item in sizes.items())
+        self.row_tiles = kernel.from_host("row_tiles", kernel.row_tiles)
         self.sections, self.groups = kernel.from_host("sections", narrowed(sections)), groups
-        tested = problem.length.hi > SHORT and leaves_one_run(problem)
-        self.ranges = self._survey() if tested else None
-
-    def turns(self) -> Expr:
-        self.program = self.b.program_id(self.programs)
-        whole = self.kernel.from_host("whole_rounds", self.kernel.tiles // self.launched)
-        rest = self.kernel.from_host("last_round", self.kernel.tiles % self.launched)
-        return self.b.let("turns", whole + select(self._seat(whole) < rest, 1, 0), lo=1)
-
-    def _seat(self, turn: Expr) -> Expr:
-        """Tiles are dealt back and forth, which evens out a steady fall or rise in their cost."""
-        return select(equal(turn % 2, 0), self.program, self.programs - 1 - self.program)
+        if problem.length.hi > SHORT and leaves_one_run(problem):
+            self.ranges = self._survey()
 
     def place(self, turn: Expr) -> State:
-        """This turn's `group`, and the `tile` among its rows. A section is some groups side by side."""
-        b, kernel, most = self.b, self.kernel, self.tiles.hi
-        turn = b.let("turn", turn, lo=0, hi=ceildiv(self.tiles, self.programs).hi)
-        number = b.let(
-            "number", b.let("dealt", turn * self.programs, hi=most) + self._seat(turn), 0, most - 1
-        )
-        section, within = kernel.divide(number, narrowed(self.together * kernel.row_tiles))
+        """A section is some groups side by side."""
+        b, kernel = self.b, self.kernel
+        section, within = kernel.divide(self.number(turn), narrowed(self.together * kernel.row_tiles))
         to_go = b.let("sections_to_go", self.sections - 1 - section, lo=0)
         place, neighbour = kernel.divide(within, self.together)
         if self.last_width is not self.together:
@@ -95,11 +164,6 @@ class WorkList:
         # Sections alternate in direction, so the cost never jumps. The last one ends with its cheapest tiles.
         tile = select(equal(to_go % 2, 0), self.row_tiles - 1 - place, place)
         return self.bounded({"group": first + neighbour, "tile": tile})
-
-    def bounded(self, place: State) -> State:
-        """A loop forgets the ranges of what it hands on."""
-        limits = {"group": self.groups, "tile": self.row_tiles}
-        return {name: self.b.let(name, place[name], 0, limit.hi - 1) for name, limit in limits.items()}
 
     def _survey(self) -> SSAValue:
         """A single warp is too slow to test a mask's tiles. So the program first tests all of its own."""
@@ -122,37 +186,3 @@ class WorkList:
             hopper.AwaitTilesOp.create()
         )  # also a barrier, after which every warp sees the stores
         return ranges
-
-    def at(self, place: State) -> Work:
-        b, problem, size = self.b, self.problem, self.schedule.keys
-        group, tile = place["group"], place["tile"]
-        first_row = tile * self.schedule.rows
-        last_row, clear = minimum(first_row + self.schedule.rows, problem.rows) - 1, None
-        if self.ranges is None:
-            ends = (
-                ("tile_first", problem.exact.keys.start, first_row),
-                ("tile_last", problem.exact.keys.end, last_row),
-            )
-            first, last = (
-                b.let(name, substitute(bound, {problem.group: group, problem.query: row // problem.members}))
-                for name, bound, row in ends
-            )
-        else:
-            first, last, clear_start, clear_end = (
-                b.let(
-                    name,
-                    b.load(Access(self.ranges, (group, tile, const(column))), name, ()),
-                    0,
-                    problem.length.hi + size,
-                )
-                for column, name in enumerate(("tile_first", "tile_last", "clear_start", "clear_end"))
-            )
-            clear = clear_start, clear_end
-        count = b.let("key_tiles", maximum(ceildiv(maximum(last - first, 0), size), 1))
-        # Where there may be garbage past the last key, the tiles end exactly there.
-        top = first + (count - 1) * size if self.all_keys_in_use else last - size
-        return Work(group, b.let("top", top), count, clear)
-
-    def tile_start(self, work: Work, back: Expr) -> Expr:
-        lowest = 0 if self.all_keys_in_use else -self.schedule.keys
-        return self.b.let("tile_start", work.top - back * self.schedule.keys, lo=lowest)

@@ -9,14 +9,16 @@ from typing import Any
 
 import torch
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument
 
 from ..analysis.expr import Expr
 from ..dialects.diagnostics import CompileError, where
 from ..dialects.functions import entry_function
 from ..dialects.rock_schedule import Schedule
+from ..lowering.descriptors import key_value_views
 from ..lowering.problem import Problem
 from ..lowering.rock_to_gridwise import fused_ops
-from ..lowering.schedules import choose_schedule
+from ..lowering.schedules import candidates, choose_schedule
 from ..lowering.size_classes import Sizes, size_class, typical_sizes
 from ..lowering.targets import TARGETS, Target
 from .tuning import stored_schedule, tuning_folder
@@ -58,20 +60,33 @@ class Scheduler:
                 actual[symbol] = max(size, 1)
         return [size_class(problem, actual) for problem in self.problems]
 
+    @functools.cached_property
+    def _caches(self) -> list[int]:
+        """The arguments that may be far larger than what a call reads of them."""
+        problems = (problem for problem in self.problems if key_value_views(problem) is None)
+        values = (access.value for problem in problems for access in (problem.k, problem.v))
+        return [x.index for x in values if isinstance(x, BlockArgument)]
+
     def choose(self, device: torch.device, arguments: Sequence[Any] = ()) -> Schedules:
         classes = self.size_classes(arguments)
-        key = device, *(tuple(sizes.values()) for sizes in classes)
+        # The Hopper schedule would copy such a cache whole.
+        is_scattered = bool(arguments) and not all(_has_aligned_rows(arguments[n]) for n in self._caches)
+        key = device, is_scattered, *(tuple(sizes.values()) for sizes in classes)
         if key not in self._chosen:
-            self._chosen[key] = tuple(map(functools.partial(self._schedule, device), self.problems, classes))
+            choose = functools.partial(self._schedule, device, is_scattered)
+            self._chosen[key] = tuple(map(choose, self.problems, classes))
         return self._chosen[key]
 
-    def _schedule(self, device: torch.device, problem: Problem, sizes: Sizes) -> Schedule:
+    def _schedule(self, device: torch.device, is_scattered: bool, problem: Problem, sizes: Sizes) -> Schedule:
         target, preferred = self.target(device), None
         if self._overrule is not None:
             preferred = self._overrule(problem)
         elif device.type == "cuda" and tuning_folder().is_dir():
             preferred = stored_schedule(problem, torch.cuda.get_device_name(device), target, sizes)
-        return preferred or choose_schedule(problem, target, sizes)
+        schedule = preferred or choose_schedule(problem, target, sizes)
+        if schedule.consumers and is_scattered and self._overrule is None:
+            return next(x for x in candidates(problem, target, sizes) if not x.consumers)
+        return schedule
 
     def use_less_shared_memory(self) -> bool:
         """What Triton allocates differs between its releases, so an estimate can fall short."""
@@ -91,6 +106,11 @@ class Scheduler:
         target = (_amd_target if torch.version.hip else _nvidia_target)(gpu, place)
         shared = int(target.shared_memory * self._shared_fraction)
         return replace(target, multiprocessors=gpu.multi_processor_count, shared_memory=shared)
+
+
+def _has_aligned_rows(x: torch.Tensor) -> bool:
+    *outer, inner = x.stride() or (0,)
+    return inner == 1 and x.data_ptr() % 16 == 0 and all(n > 0 and n % 16 == 0 for n in outer)
 
 
 def _nvidia_target(gpu: Any, place: str) -> Target:

@@ -11,7 +11,7 @@ from xdsl.ir import BlockArgument, Operation
 from ..dialects import blockwise, rock
 from ..dialects.constants import constant_array
 
-_ONLY_DESCRIBE = (rock.ViewOp, blockwise.DescribeOp, blockwise.AlignOp)
+_ONLY_DESCRIBE = (rock.ViewOp, blockwise.DescribeOp, blockwise.AlignOp, blockwise.PairOp)
 
 
 @dataclass(frozen=True)

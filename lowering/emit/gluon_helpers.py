@@ -15,14 +15,14 @@ start_load = (
 
 _SOURCES = '''
 @gluon.jit
-def ring(slots: gl.constexpr):
+def ring(slots: gl.constexpr, writers: gl.constexpr):
     """Per slot, a barrier in shared memory says that it is full, and a named one that it is free.
 
     Triton would make the warps of a warpgroup wait for each other before they arrive at the first kind.
     """
     full = gl.allocate_shared_memory(gl.int64, [slots, 1], hopper.mbarrier.MBarrierLayout())
     for n in gl.static_range(slots):
-        hopper.mbarrier.init(full.index(n), count=1)
+        hopper.mbarrier.init(full.index(n), count=writers)
     hopper.fence_async_shared()
     return full
 
@@ -49,6 +49,11 @@ def claim(ring, step, size: gl.constexpr, first_barrier: gl.constexpr, threads: 
 @gluon.jit
 def fetch_block(ring, step, buffers, descriptor, index):
     start_copy(descriptor, index, ring.index(step % ring.shape[0]), buffers.index(step % ring.shape[0]))
+
+
+@gluon.jit
+def hand_on(ring, step):
+    hopper.async_copy.mbarrier_arrive(ring.index(step % ring.shape[0]), increment_count=False)
 
 
 @gluon.jit

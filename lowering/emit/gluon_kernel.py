@@ -17,7 +17,7 @@ from .triton_expressions import Binds, Text, full, layout_name, layout_of, trito
 from .triton_kernel import KernelPrinter
 
 _CALLS = (
-    *(hopper.BlockBuffersOp, hopper.SlotOp, hopper.ClaimOp, hopper.AwaitFullOp),
+    *(hopper.BlockBuffersOp, hopper.SlotOp, hopper.ClaimOp, hopper.HandOnOp, hopper.AwaitFullOp),
     *(hopper.ReleaseOp, hopper.AwaitTurnOp, hopper.GiveTurnOp, hopper.AwaitTilesOp, hopper.ComputeFirstOp),
 )
 """These are calls of the helper of the same name, on their operands."""
@@ -28,8 +28,14 @@ def specialization_of(kernel: blockwise.KernelOp) -> hopper.SpecializeOp | None:
     return next((op for op in kernel.body.block.ops if isinstance(op, hopper.SpecializeOp)), None)
 
 
+def _producer_warps(op: hopper.SpecializeOp) -> int:
+    return 4 if any(isinstance(inner, hopper.FetchTileOp) for inner in op.producer.walk()) else 1
+
+
 def register_budget(op: hopper.SpecializeOp) -> tuple[int, int, int]:
     """Registers per thread: at the launch, for a consumer, and for the producer."""
+    if _producer_warps(op) > 1 and op.consumers.value.data == 2:
+        return 168, 232, 40
     return {1: (160, 248, 72), 2: (168, 240, 24), 3: (128, 160, 32)}[op.consumers.value.data]
 
 
@@ -112,8 +118,8 @@ class _GluonPrinter(KernelPrinter):
             limits = f"{hopper.MAX_RINGS} rings, of a constant number of up to {hopper.MAX_SLOTS} slots"
             raise error_at(op, f"{op.name}: a kernel can have {limits}")
         first_barrier = _FIRST_RING_BARRIER + hopper.MAX_SLOTS * len(self.rings)
-        self.rings[op.result] = slots, f"{first_barrier}, {128 * readers + 32}"
-        return f"ring({slots})"
+        self.rings[op.result] = slots, f"{first_barrier}, {128 * readers + (128 if op.by_threads else 32)}"
+        return f"ring({slots}, {129 if op.by_threads else 1})"  # the claim arrives too
 
     def _call(self, op: Operation) -> str:
         codes = [self.texts[x].code for x in op.operands]
@@ -128,7 +134,8 @@ class _GluonPrinter(KernelPrinter):
         elif isinstance(op, hopper.FetchBlockOp):
             self.lines.call("fetch_block", [*codes[:4], f"[{', '.join(codes[4:])}]"])
         elif isinstance(op, hopper.FetchTileOp):
-            self.lines.call("fetch_tile", [codes[0], self._pointers(op), *codes[2 + len(op.indices) :]])
+            function = "start_load" if op.claimed else "fetch_tile"
+            self.lines.call(function, [codes[0], self._pointers(op), *codes[2 + len(op.indices) :]])
         elif isinstance(op, hopper.AwaitDotsOp):
             names = ", ".join(self._name(tile) for tile in op.tiles)
             self.lines.add(
@@ -149,7 +156,7 @@ class _GluonPrinter(KernelPrinter):
                 for role in (*roles, f"({produce}, ({producer_inputs}))"):
                     self.lines.add(f"{role},")
             self.lines.add("],")
-            self.lines.add(f"worker_num_warps={[4] * (count - 1) + [1]},")
+            self.lines.add(f"worker_num_warps={[4] * (count - 1) + [_producer_warps(op)]},")
             self.lines.add(f"worker_num_regs={[consumer_registers] * (count - 1) + [producer_registers]},")
         self.lines.add(")")
 

@@ -169,6 +169,8 @@ class _HostPrinter:
             ]
             function = "describe_swizzled" if any(map(specialization_of, kernels)) else "describe"
             return f"{function}({name_of(op.source)}, {list(op.result.type.block.get_shape())})"
+        if isinstance(op, blockwise.PairOp):
+            return f"paired({name_of(op.source)})"
         if isinstance(op, blockwise.AlignOp):
             return f"aligned({name_of(op.source)}, {op.multiple.value.data})"
         text = torch_call(op, name_of) if len(op.results) == 1 else None

@@ -169,6 +169,10 @@ def _tile_op(op: Operation, args: list[Text], strides: Callable[[SSAValue], str]
             return f"tl.cumsum({exact(0).code}, 0)"
         case blockwise.TransposeOp():
             return f"tl.trans({exact(0).code})"
+        case blockwise.UnpairOp():
+            return f"unpair({exact(0).code}, {op.odd is not None})"
+        case blockwise.InterleaveOp():
+            return f"tl.interleave({exact(0).code}, {exact(1).code})"
         case blockwise.ReduceOp():
             return f"tl.{op.kind.data}({exact(0).code}, {op.axis.value.data})"
         case blockwise.DotOp():
@@ -179,6 +183,8 @@ def _tile_op(op: Operation, args: list[Text], strides: Callable[[SSAValue], str]
         case blockwise.LoadOp():
             index = args[1 : 1 + len(op.indices)]
             place = pointer(op.buffer, args[0].code, strides(op.buffer), index, op.result)
+            if op.pairs:
+                return f"load_pairs({place}, {strides(op.buffer)}, {args[-1].code if op.mask else True})"
             zero = "0.0" if element_of(op.result) == FLOAT8 else "0"  # Triton casts no integer to f8
             mask = "" if op.mask is None else f", mask={args[-1].code}, other={zero}"
             return f"tl.load({place}{mask}" + (', cache_modifier=".cg")' if op.coherent else ")")

@@ -59,10 +59,35 @@ def pool_address(buffer, strides: tl.constexpr, index):
     if unit < 64:
         return address(buffer, strides, index)
     else:
-        row = tl.full([], 0, tl.uint32)
+        row = tl.cast(0, tl.uint32)
         for axis in tl.static_range(last - 1, -1, -1):
             row = row + tl.cast(index[axis], tl.uint32) * (strides[axis] // unit)
-        return buffer + (row.to(tl.int64) * unit + tl.cast(index[last], tl.int64) * strides[last])
+        return buffer + tl.cast(index[last], tl.int64) * strides[last] + row.to(tl.int64) * unit
+
+
+def paired(x):
+    """If its neighbours cannot be read as one, `load_pairs` gets the first of each."""
+    *outer, inner = x.stride()
+    is_even = all(n % 2 == 0 for n in (*outer, x.storage_offset()))
+    return x.view(torch.int16) if inner == 1 and is_even and x.data_ptr() % 16 == 0 else x[..., ::2]
+
+
+@triton.jit
+def load_pairs(pointers, strides, mask):
+    if pointers.dtype.element_ty == tl.int16:
+        return tl.load(pointers, mask, 0)
+    else:
+        first = pointers.to(tl.pointer_type(tl.uint8))
+        second = first + strides[len(strides) - 1] // 2
+        return tl.load(first, mask, 0).to(tl.int16) | tl.load(second, mask, 0).to(tl.int16) << 8
+
+
+@triton.jit
+def unpair(pairs, odd: tl.constexpr):
+    split: tl.constexpr = "{ .reg .b32 t; .reg .b16 even, odd; prmt.b32 t, $1, 0, 0x3120;"
+    widen: tl.constexpr = " mov.b32 {even, odd}, t; cvt.rn.f16x2.e4m3x2 $0, "
+    code: tl.constexpr = split + widen + ("odd; }" if odd else "even; }")
+    return tl.inline_asm_elementwise(code, "=r,r", [pairs], tl.float16, True, 2)
 
 
 @triton.jit

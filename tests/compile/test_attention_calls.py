@@ -33,10 +33,12 @@ def prompt(length, depth):
 
 NEW, ANGLES = empty(2, 1, 2, 128), empty(8192, 64)
 STEP = {"q": empty(2, 1, 8, 128), "k_new": NEW, "v_new": NEW, "rotary_cos": ANGLES, "rotary_sin": ANGLES}
+RAGGED = {"q": empty(4000, 8, 128), "cu_seqlens_q": integers(3)}
 CALLS = {
     "step": ("sm_90", "split", paged(torch.float8_e4m3fn) | STEP),
     "step-sm_80": ("sm_80", "split", paged(torch.int8) | STEP),
-    "ragged": ("sm_90", "streaming", paged() | {"q": empty(4000, 8, 128), "cu_seqlens_q": integers(3)}),
+    "ragged": ("sm_90", "warp-specialised", paged() | RAGGED),
+    "ragged-sm_80": ("sm_80", "streaming", paged() | RAGGED),
     "band": ("sm_90", "band", prompt(4096, 64) | {"window_size": (127, 0)}),
     "window": ("sm_90", "warp-specialised", prompt(4096, 128) | {"window_size": (1023, 0)}),
     "window-sm_80": ("sm_80", "streaming", prompt(4096, 64) | {"window_size": (1023, 0)}),

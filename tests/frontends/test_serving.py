@@ -129,6 +129,56 @@ def test_ragged_batches(cache, counts, lengths, options, place):
     batch.check(batch.call(q, k, v, cu_seqlens_q=starts, **more), padding[0])
 
 
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("options", CROSSED)
+@pytest.mark.parametrize(
+    ("counts", "page", "depth"),
+    [
+        ([900, 1, 0, 333, 1, 1400], None, 128),
+        ([900, 1, 0, 333, 1, 1400], 16, 80),
+        ([n * 37 % 300 for n in range(131)], 1, 64),
+        ([1100] * 5, 5, 256),
+        ([1100] * 5, 16, 128),
+    ],
+)
+def test_prompts_that_fill_the_gpu(counts, page, depth, options, device):
+    lengths = [count + n * 701 % 1500 for n, count in enumerate(counts)]
+    batch = Batch.draw(device, counts, lengths, options | {"depth": depth})
+    batch.options |= {"window_size": (700, 0)} if "window_size" in options else {}
+    q, k, v, first, more = batch.q, batch.poisoned(batch.k), batch.poisoned(batch.v), 0, {}
+    if page:
+        k, v, more["page_table"] = batch.paged(page, k, v)
+        more["cache_seqlens"] = batch.integers(lengths)
+    else:
+        k, v = (batch.packed(x, lengths, 5, 3) for x in (k, v))
+        more["cu_seqlens_k"] = batch.starts(lengths, 5)
+    if len({*counts}) > 1:
+        q, more["cu_seqlens_q"] = batch.packed(q, counts, first := 70, 200), batch.starts(counts, 70)
+    results = batch.call(q, k, v, **more)
+    batch.check(results, first)
+    assert all(torch.equal(batch.call(q, k, v, **more)[0], results[0]) for _ in range(100))
+
+
+@pytest.mark.gpu_only
+def test_a_pool_whose_rows_are_not_dense_is_not_copied(device):
+    batch = Batch.draw(device, [1100] * 2, [1500, 1100], {"causal": True, "depth": 64, "kv_heads": 4})
+    *pools, table = batch.paged(16, batch.k, batch.v)
+    k, v = (torch.cat([x] * 100).transpose(1, 3).contiguous().transpose(1, 3) for x in pools)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    results = batch.call(batch.q, k, v, page_table=table, cache_seqlens=batch.integers(batch.lengths))
+    assert torch.cuda.max_memory_allocated() - before < k.nbytes
+    batch.check(results)
+
+
+@pytest.mark.parametrize("place", ["interpreter"], indirect=True)
+def test_a_page_table_with_room_for_too_many_keys_is_refused(place):
+    q, k, v = tensors(place, queries=1, keys=16)
+    table = torch.zeros(1, 1, dtype=torch.int32).expand(2, 2**26 + 1)
+    with pytest.raises(ValueError, match="a sequence has room for more than 1073741824 keys"):
+        attention(q, k, v, page_table=table, cache_seqlens=8)
+
+
 def test_more_sequences_than_one_step_of_the_search_takes(place):
     counts = [n % 3 for n in range(150)]
     batch = Batch.draw(place, counts, counts, {"causal": True, "kv_heads": 1})
@@ -137,7 +187,7 @@ def test_more_sequences_than_one_step_of_the_search_takes(place):
 
 
 def test_starts_that_make_no_sense_touch_nothing_out_of_bounds(place):
-    q, k, v = (x[0] for x in tensors(place))
+    q, k, v = (x[0] for x in tensors(place, queries=9000 if place == "cuda" else 37))
     starts = torch.tensor([5, -9, 2**40, 30, 1], device=place)
     assert attention(q, k, v, cu_seqlens_q=starts, cu_seqlens_k=starts).shape == q.shape
 
@@ -171,6 +221,34 @@ def test_8_bit_caches(scaled_by, queries, dtype, options, place):
     batch.check(
         batch.call(batch.q, quantise(k, dtype, 1), quantise(v, dtype, 1), page_table=table, **more), slack=1.5
     )
+
+
+STORAGE = {
+    "dense": lambda x: x,
+    "odd-address": lambda x: torch.cat([x.new_zeros(1), x.flatten()])[1:].view_as(x),
+    "odd-strides": lambda x: torch.cat([x, x[..., :1]], -1)[..., :-1],
+    "transposed": lambda x: x.transpose(1, 3).contiguous().transpose(1, 3),
+}
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize(
+    ("storage", "depth"), [*zip(STORAGE, (96, 128, 64, 32), strict=True), ("dense", 128)]
+)
+def test_decoding_from_f8_however_it_is_stored(storage, depth, device):
+    batch = Batch.draw(device, [2, 2], [3000, 41], {"causal": True, "depth": depth, "dtype": torch.bfloat16})
+    batch.k, batch.v = (x.to(FLOAT8).bfloat16() for x in (batch.k, batch.v))
+    k, v = (STORAGE[storage](batch.poisoned(x).to(FLOAT8).view(torch.uint8)) for x in (batch.k, batch.v))
+    cached = batch.integers(batch.lengths) - 2
+    for _ in range(3):  # the last is a replay
+        batch.check(batch.call(batch.q, k.view(FLOAT8), v.view(FLOAT8), cache_seqlens=cached + 2))
+    for b, start in enumerate(cached.tolist()):
+        k[b, start:] = v[b, start:] = 0x7F
+    new = {
+        f"{name}_new": torch.stack([x[b, end - 2 : end] for b, end in enumerate(batch.lengths)])
+        for name, x in (("k", batch.k), ("v", batch.v))
+    }
+    batch.check(batch.call(batch.q, k.view(FLOAT8), v.view(FLOAT8), cache_seqlens=cached, **new))
 
 
 def rotated(x, positions, angles, interleaved):

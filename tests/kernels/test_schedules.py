@@ -49,6 +49,14 @@ def test_splits_that_get_no_keys(splits, device):
     problem.check(problem.random(device, last=positions(2500)), poison_margin=0)
 
 
+def test_splits_that_shrink_over_many_waves(device):
+    batch, schedule = 5 if device == "cpu" else 70, Schedule(16, 32, warps=8, splits=7, wave=2000)
+    last = positions(*[1499, 1100, 3, 700, 1290] * (batch // 5))
+    problem = Attention(1, 1500, cache, {"last": last}, batch=batch, depth=512, lse=True, schedule=schedule)
+    assert "splits_to_go" in problem.compiled.source(device)
+    problem.check_thoroughly(device)
+
+
 def test_a_merge_in_several_pieces(device):
     problem = Attention(
         3, 600, group=7, depth=32, channels=512, lse=True, schedule=Schedule(32, 32, splits=8)

@@ -241,3 +241,19 @@ blockwise.kernel @k attributes {warps = 4 : i32, stages = 1 : i32} {
   // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: blockwise.prefetch: it takes an index for each axis
   blockwise.prefetch %x[%i] : memref<8x8xf16>[i32]
 }
+
+// -----
+
+func.func @f(%x: tensor<8x16xf8E4M3FN>) {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: blockwise.pair: the last axes must be in the ratio 1 to 2
+  %0 = blockwise.pair %x : (tensor<8x16xf8E4M3FN>) -> tensor<8x16xi16>
+  return
+}
+
+// -----
+
+blockwise.kernel @k attributes {warps = 4 : i32, stages = 1 : i32} {
+^bb0(%x: tensor<16x32xf32>):
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: blockwise.interleave: the last axes must be in the ratio 1 to 2
+  %0 = blockwise.interleave %x, %x : (tensor<16x32xf32>, tensor<16x32xf32>) -> tensor<32x32xf32>
+}
