@@ -6,6 +6,7 @@ import itertools
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import attnc
 import torch
@@ -27,20 +28,17 @@ def _noise(*shape: int) -> Tensor:
     return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
 
 
+def _rotary(positions: int) -> dict[str, Any]:
+    angles = _noise(positions, DEPTH // 2)
+    return {"rotary_cos": angles.cos(), "rotary_sin": angles.sin(), "rotary_interleaved": False}
+
+
 def _step(batch: int, cached: int) -> Race:
     """RoPE on the new query and key, the write to the cache, and attention."""
     from fa3_fwd_interface import flash_attn_with_kvcache
 
-    angles = _noise(cached + 1, DEPTH // 2)
-    options = {
-        "cache_seqlens": torch.full([batch], cached, dtype=torch.int32, device="cuda"),
-        **{
-            "rotary_cos": angles.cos(),
-            "rotary_sin": angles.sin(),
-            "rotary_interleaved": False,
-            "causal": True,
-        },
-    }
+    lengths = torch.full([batch], cached, dtype=torch.int32, device="cuda")
+    options = {"cache_seqlens": lengths, "causal": True} | _rotary(cached + 1)
     sets = int(_BYTES_PER_PASS / (batch * cached * KV_HEADS * DEPTH * 4)) + 1
     caches = _noise(sets, 2, batch, cached + 1, KV_HEADS, DEPTH)
     q, (k, v) = _noise(batch, 1, HEADS, DEPTH), _noise(2, batch, 1, KV_HEADS, DEPTH)
@@ -62,6 +60,23 @@ def _ragged(queries: list[int], keys: list[int]) -> Race:
     ]
 
 
+def _paged_prompts(batch: int, new: int, cached: int, appends: bool) -> Race:
+    """A chunk of each prompt, against pages of 16 that hold the rest."""
+    from fa3_fwd_interface import flash_attn_with_kvcache
+
+    pages, integers = (cached + new) // 16, {"dtype": torch.int32, "device": "cuda"}
+    q, pools = _noise(batch, new, HEADS, DEPTH), _noise(2, batch * pages, 16, KV_HEADS, DEPTH)
+    options = {
+        "page_table": torch.randperm(batch * pages, **integers).view(batch, pages),
+        "cache_seqlens": torch.full([batch], cached + new * (not appends), **integers),
+        "causal": True,
+    }
+    k, v = _noise(2, batch, new, KV_HEADS, DEPTH) if appends else (None, None)
+    options |= _rotary(cached + new) if appends else {}
+    ours = partial(attnc.attention, q, *pools, k_new=k, v_new=v, **options)
+    return [ours], [[partial(flash_attn_with_kvcache, q, *pools.clone(), k, v, **options)]]
+
+
 def races() -> Iterator[tuple[str, Callable[[], Race]]]:
     for cached, batch in itertools.product((1024, 4096), (1, 2, 4, 8)):
         yield f"step b{batch}, {cached} keys", partial(_step, batch, cached - 1)
@@ -73,6 +88,8 @@ def races() -> Iterator[tuple[str, Callable[[], Race]]]:
     yield "8 decodes", partial(_ragged, [1] * 8, lengths[:8])
     prompts = [length // 10 for length in lengths[:16]]
     yield "16 prompts", partial(_ragged, prompts, prompts)
+    yield "2k chunks after 4k paged keys, b4", partial(_paged_prompts, 4, 2048, 4096, False)
+    yield "the same, with RoPE and the cache write", partial(_paged_prompts, 4, 2048, 4096, True)
 
 
 def main() -> None:

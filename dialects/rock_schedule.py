@@ -36,6 +36,8 @@ class Schedule:
     """If not 0, all keys of a row tile are taken in one step, and a program does this many row tiles."""
     consumers: int = 0
     """If not 0, the warp-specialised Hopper schedule: this many warpgroups of 64 rows, in `wave` programs."""
+    writes_first: int = 0
+    """1 if appended keys are written by a launch of their own, as they always are with `consumers`."""
 
 
 @irdl_attr_definition

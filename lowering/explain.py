@@ -118,6 +118,8 @@ def _fused(problem: Problem, schedule: Schedule) -> list[str]:
         f"schedule: {kind}; {schedule.rows} rows x {schedule.keys} keys per tile, {workers},"
         f" {schedule.stages} stage(s)" + ", TMA loads" * schedule.descriptors
     )
+    if problem.appended is not None and (schedule.writes_first or schedule.consumers):
+        lines.append("the new keys are written first, by a launch of their own")
     return lines + _visited_tiles(problem, schedule)
 
 

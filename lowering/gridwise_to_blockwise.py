@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr, TensorType, i32
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.tensor import CastOp
-from xdsl.ir import Block, Region
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure, SymbolOpInterface
@@ -29,6 +30,7 @@ from .split_keys import SplitKeysKernel
 from .streaming import StreamingKernel
 from .targets import Target, target_named
 from .warp_specialized import WarpSpecializedKernel
+from .write_first import WritingKernel
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,30 @@ class GridwiseToBlockwise(ModulePass):
                         gridwise, f"{gridwise.name} has no schedule and arch: run rock-to-gridwise first"
                     )
                 target = target_named(gridwise.arch.data, gridwise)
-                kernels.launch(_build(Problem(gridwise, tracer), gridwise.schedule.data, target))
+                _lower(Problem(gridwise, tracer), gridwise.schedule.data, target, kernels)
             erase_dead_ops(function.body.block)
 
 
-def _build(problem: Problem, schedule: Schedule, target: Target) -> Kernel:
+def _lower(problem: Problem, schedule: Schedule, target: Target, kernels: _Kernels) -> None:
     if not can_serve(schedule, problem, target):
         raise error_at(
             problem.op, f"{problem.op.name}: its kind of schedule cannot serve this problem on {target.name}"
         )
+    if problem.appended is not None and (schedule.writes_first or schedule.consumers):
+        writing = WritingKernel(problem, target)
+        problem = writing.what_is_left(*kernels.launch(writing, "write"))
+    built = _build(problem, schedule, target)
+    results = kernels.launch(built, "attention" if problem.op.has_softmax else "gemm_gemm")
+    for destination, filled in zip(filter(None, (problem.out, problem.lse)), results, strict=False):
+        old = destination.value
+        assert isinstance(old.type, TensorType)
+        new = filled if filled.type == old.type else built.host.insert(CastOp(filled, old.type))
+        for value in (filled, new):
+            problem.tracer.shapes.declare(value, problem.tracer.shapes.of(old))
+        old.replace_all_uses_with(new)
+
+
+def _build(problem: Problem, schedule: Schedule, target: Target) -> Kernel:
     if schedule.consumers or schedule.band:
         return (WarpSpecializedKernel if schedule.consumers else BandKernel)(problem, schedule, target)
     return (SplitKeysKernel if schedule.splits > 1 else StreamingKernel)(problem, schedule, target)
@@ -86,7 +103,7 @@ class _Kernels:
         names = (op.get_attr_or_prop("sym_name") for op in siblings if op.has_trait(SymbolOpInterface))
         self.taken = {name.data for name in names if isinstance(name, StringAttr)}
 
-    def launch(self, built: Kernel) -> None:
+    def launch(self, built: Kernel, stem: str) -> Sequence[SSAValue]:
         problem, block = built.problem, built.b.block
         _erase_dead_tiles(block)
         inputs = []
@@ -109,20 +126,14 @@ class _Kernels:
                 [built.host.sizes.value(x) if isinstance(x, Expr) else x for x in inputs],
                 built.outputs,
             ],
-            properties={"kernel": SymbolRefAttr(self._define(built).sym_name)},
+            properties={"kernel": SymbolRefAttr(self._define(built, stem).sym_name)},
             result_types=[[output.type for output in built.outputs]],
         )
         built.host.insert(launch)
         launch.location = problem.op.location
-        for destination, filled in zip(filter(None, (problem.out, problem.lse)), launch.filled, strict=False):
-            old = destination.value
-            assert isinstance(old.type, TensorType)
-            new = filled if filled.type == old.type else built.host.insert(CastOp(filled, old.type))
-            for value in (filled, new):
-                problem.tracer.shapes.declare(value, problem.tracer.shapes.of(old))
-            old.replace_all_uses_with(new)
+        return launch.filled
 
-    def _define(self, built: Kernel) -> blockwise.KernelOp:
+    def _define(self, built: Kernel, stem: str) -> blockwise.KernelOp:
         body = Region(built.b.block)
         properties = {
             "warps": IntegerAttr(built.schedule.warps, i32),
@@ -134,7 +145,6 @@ class _Kernels:
                 body
             ):
                 return kernel
-        stem = "attention" if built.problem.op.has_softmax else "gemm_gemm"
         name = next(
             x for n in range(len(self.taken) + 1) if (x := f"{stem}_{n}" if n else stem) not in self.taken
         )

@@ -62,8 +62,7 @@ class Kernel:
         scale = problem.scales[V]
         self.output_scale = None if scale is None or scale.uses(problem.key, problem.channel) else scale
         """A scale that all values of a head share is applied once, at the end."""
-        self.out = self._allocate_like("out", problem.out)
-        self.lse = None if problem.lse is None else self._allocate_like("lse", problem.lse)
+        self.allocate_results()
         self._name_inputs()
         groups = problem.groups if problem.ragged is None else const(problem.ragged.kv_heads)
         if not (all_rows := groups * problem.queries * problem.members).is_const:
@@ -119,6 +118,10 @@ class Kernel:
         self.outputs[-1].name_hint = name
         self.b.argument(self.outputs[-1], name)
         return self.outputs[-1]
+
+    def allocate_results(self) -> None:
+        self.out = self._allocate_like("out", self.problem.out)
+        self.lse = None if self.problem.lse is None else self._allocate_like("lse", self.problem.lse)
 
     def _allocate_like(self, name: str, access: Access) -> Access:
         extents = self.problem.tracer.shapes.of(access.value)

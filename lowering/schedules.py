@@ -26,6 +26,7 @@ from .warp_specialized import consumer_registers, fits_hopper
 _FEW_ROWS = 64
 _MOSTLY_DECODES = 256
 """A ragged batch with no more rows than this to a group, on average, waits mainly for memory."""
+_HIDDEN_PROMPT = 4096
 _MAX_SPLITS = 64
 _MOST_INTERLEAVED = 1024
 
@@ -64,6 +65,8 @@ def _ranked(work: Workload, target: Target, wide: bool) -> Iterator[Schedule]:
     if work.rows > _FEW_ROWS and not target.is_amd:
         special = (*_bands(problem, target), *_hoppers(work, target))
         found += [x for x in special if fits(x, problem, target)]
+    if problem.appended is not None:
+        found = [replace(x, writes_first=int(_has_prompts(work))) for x in found]
     ranked = sorted(dict.fromkeys(found), key=lambda schedule: estimate(schedule, work, target))
     for schedule in (*_for_uneven_lengths(ranked[0], work, target), *ranked):
         if schedule.splits > 1 and not schedule.balanced:
@@ -71,6 +74,13 @@ def _ranked(work: Workload, target: Target, wide: bool) -> Iterator[Schedule]:
             more = schedule.splits * work.groups // work.fewest_groups
             schedule = replace(schedule, splits=min(more, _most_splits(work, 2 * MIN_KEYS_PER_SPLIT)))
         yield replace(schedule, interleave=_interleave(schedule, work, target))
+
+
+def _has_prompts(work: Workload) -> bool:
+    """A ragged batch may hide one among many decode requests."""
+    problem = work.problem
+    sequences = 0 if problem.ragged is None else work.groups // problem.ragged.kv_heads
+    return work.rows > _FEW_ROWS or (work.rows - problem.members) * sequences > _HIDDEN_PROMPT
 
 
 def _decode_tiles(work: Workload) -> Schedule:

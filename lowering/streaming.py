@@ -16,13 +16,33 @@ from .targets import Target
 from .tiles import State
 
 
-class StreamingKernel(Kernel):
+class TileKernel(Kernel):
+    """Its programs have numbers that stand for tiles of rows."""
+
     def __init__(self, problem: Problem, schedule: Schedule, target: Target):
         super().__init__(problem, schedule, target)
-        self.sweep = Sweep(self)
         self.ragged = None if problem.ragged is None else RaggedTiles(self, problem.ragged)
         self.tiles = self.tiles if self.ragged is None else self.ragged.count
         self.await_inputs()
+
+    def rows_of(self, number: Expr) -> tuple[Rows, Expr]:
+        """The rows of a tile by its number in the launch order, and whether there are any."""
+        if self.ragged is not None:
+            return self.ragged.rows_of(number)
+        b, groups = self.b, self.problem.groups
+        section, turn, neighbour = delinearize(
+            number, (groups // self.together, self.row_tiles, self.together)
+        )
+        group = b.let("group", section * self.together + neighbour, hi=groups.hi - 1)
+        # Under a causal mask the last rows have the most keys, so they start first.
+        tile = b.let("tile", self.row_tiles - 1 - turn, lo=0)
+        return Rows(b, self.problem, group, tile * self.schedule.rows, self.schedule.rows), TRUE
+
+
+class StreamingKernel(TileKernel):
+    def __init__(self, problem: Problem, schedule: Schedule, target: Target):
+        super().__init__(problem, schedule, target)
+        self.sweep = Sweep(self)
         self.build()
         if self.ragged is not None:
             self.ragged.clear_unused(self.b.program_id(self.programs), schedule.rows, self.channels)
@@ -38,19 +58,6 @@ class StreamingKernel(Kernel):
             return self.finish_checked(rows, q, self.sweep(tiles, q, start, tiles.last))
 
         self.b.branch(has_rows, attend)
-
-    def rows_of(self, number: Expr) -> tuple[Rows, Expr]:
-        """The rows of a tile by its number in the launch order, and whether there are any."""
-        if self.ragged is not None:
-            return self.ragged.rows_of(number)
-        b, groups = self.b, self.problem.groups
-        section, turn, neighbour = delinearize(
-            number, (groups // self.together, self.row_tiles, self.together)
-        )
-        group = b.let("group", section * self.together + neighbour, hi=groups.hi - 1)
-        # Under a causal mask the last rows have the most keys, so they start first.
-        tile = b.let("tile", self.row_tiles - 1 - turn, lo=0)
-        return Rows(b, self.problem, group, tile * self.schedule.rows, self.schedule.rows), TRUE
 
     def finish_checked(self, rows: Rows, q: Expr, state: State) -> State:
         """If some row's scores are so low that skipped finite fills matter, all keys are swept."""

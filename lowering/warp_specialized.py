@@ -49,10 +49,15 @@ def fits_hopper(problem: Problem, target: Target) -> bool:
         and bytes_of(problem.k.value) == bytes_of(problem.v.value) == 2
         and max(problem.head_size, problem.value_size) <= MAX_HEAD_SIZE
         and all(not bound.uses(problem.member) and never_falls(bound, problem.query) for bound in bounds)
-        and problem.appended is None
-        and row_alignment(problem, problem.q, problem.depth) is not None
+        and _queries_are_aligned(problem)
         and (key_value_views(problem) is not None or _threads_can_copy(problem))
     )
+
+
+def _queries_are_aligned(problem: Problem) -> bool:
+    if problem.appended is not None:  # the launch that writes the new keys hands on a dense Q
+        return problem.head_size % 16 == 0
+    return row_alignment(problem, problem.q, problem.depth) is not None
 
 
 def _threads_can_copy(problem: Problem) -> bool:

@@ -69,10 +69,12 @@ def _require_static(function: FuncOp) -> None:
 
 
 def _lowered(source: ModuleOp, target: Target) -> ModuleOp:
-    def without_descriptors(problem: Problem) -> Schedule:
-        return replace(next(x for x in candidates(problem, target) if not x.consumers), descriptors=0)
+    def one_plain_launch(problem: Problem) -> Schedule:
+        return replace(
+            next(x for x in candidates(problem, target) if not x.consumers), descriptors=0, writes_first=0
+        )
 
-    assign_schedules(module := source.clone(), target, without_descriptors)
+    assign_schedules(module := source.clone(), target, one_plain_launch)
     lower(module, target)
     return module
 

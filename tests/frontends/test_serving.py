@@ -271,20 +271,23 @@ def rotated(x, positions, angles, interleaved):
         ([40, 40, 40], 5, False, 5, torch.int8),
         ([1, 0, 40], 12, True, 16, None),
         ([2, 2, 2], 0, False, None, None),
+        ([150, 0, 70], 12, False, 16, None),
     ],
 )
-def test_a_whole_step(counts, pairs, interleaved, page, dtype, options, place):
+def test_a_whole_step(counts, pairs, interleaved, page, dtype, options, place, depth=24):
     cached, is_ragged = [600, 0, 17], len({*counts}) > 1
     lengths = [a + b for a, b in zip(cached, counts, strict=True)]
-    batch = Batch.draw(place, counts, lengths, options | {"causal": True, "depth": 24}, room=3)
+    batch = Batch.draw(place, counts, lengths, options | {"causal": True, "depth": depth}, room=3)
     q, k_new, v_new = (
         batch.q,
-        *tensors(place, 3, 1, max(counts), kv_heads=batch.k.shape[2], depth=24, seed=1)[1:],
+        *tensors(place, 3, 1, max(counts), kv_heads=batch.k.shape[2], depth=depth, seed=1)[1:],
     )
     more, turned = {"cache_seqlens": batch.integers(cached)}, k_new
     if pairs:
         angles = (
-            torch.rand(700, pairs, dtype=torch.float64, generator=torch.Generator().manual_seed(0)).to(place)
+            torch.rand(
+                max(lengths) + 100, pairs, dtype=torch.float64, generator=torch.Generator().manual_seed(0)
+            ).to(place)
             * 6
         )
         positions = more["cache_seqlens"][:, None] + torch.arange(max(counts), device=place)
@@ -312,6 +315,13 @@ def test_a_whole_step(counts, pairs, interleaved, page, dtype, options, place):
     batch.check(batch.call(q, *caches[:2], k_new=k_new, v_new=v_new, **more), slack=2)
     for written, wanted in zip(caches[:2], caches[2:], strict=True):
         torch.testing.assert_close(written.float(), wanted.float(), rtol=1e-3, atol=1e-6, equal_nan=True)
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("page", [None, 16])
+@pytest.mark.parametrize("counts", [[1300] * 3, [2100, 1, 700]])
+def test_prompts_that_are_appended(counts, page, device):
+    test_a_whole_step(counts, 12, False, page, None, {"sinks": torch.linspace(-1, 2, 4)}, device, depth=64)
 
 
 def test_a_key_with_no_room_is_written_nowhere(place):
