@@ -61,20 +61,17 @@ def _ragged(queries: list[int], keys: list[int]) -> Race:
 
 
 def _paged_prompts(batch: int, new: int, cached: int, appends: bool) -> Race:
-    """A chunk of each prompt, against pages of 16 that hold the rest."""
+    """A chunk of each prompt, against shuffled pages of 16. `fa3-fwd` has no pages, so its cache is whole."""
     from fa3_fwd_interface import flash_attn_with_kvcache
 
     pages, integers = (cached + new) // 16, {"dtype": torch.int32, "device": "cuda"}
     q, pools = _noise(batch, new, HEADS, DEPTH), _noise(2, batch * pages, 16, KV_HEADS, DEPTH)
-    options = {
-        "page_table": torch.randperm(batch * pages, **integers).view(batch, pages),
-        "cache_seqlens": torch.full([batch], cached + new * (not appends), **integers),
-        "causal": True,
-    }
+    table = torch.randperm(batch * pages, **integers).view(batch, pages)
     k, v = _noise(2, batch, new, KV_HEADS, DEPTH) if appends else (None, None)
-    options |= _rotary(cached + new) if appends else {}
-    ours = partial(attnc.attention, q, *pools, k_new=k, v_new=v, **options)
-    return [ours], [[partial(flash_attn_with_kvcache, q, *pools.clone(), k, v, **options)]]
+    lengths = torch.full([batch], cached + new * (not appends), **integers)
+    options = {"cache_seqlens": lengths, "causal": True} | (_rotary(cached + new) if appends else {})
+    ours = partial(attnc.attention, q, *pools, page_table=table, k_new=k, v_new=v, **options)
+    return [ours], [[partial(flash_attn_with_kvcache, q, *pools[:, table].flatten(2, 3), k, v, **options)]]
 
 
 def races() -> Iterator[tuple[str, Callable[[], Race]]]:
