@@ -17,17 +17,16 @@ import importlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import attnc
 
-from .cases import Case, permutation
+from .cases import Case
 from .graphs import graph_of
 from .inputs import Inputs
 from .peers import PEERS, Calls
 from .report import OURS
-from .ways import WAYS
+from .ways import WAYS, graph_calls
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,4 @@ class Roster:
         compiled = attnc.compile(graph_of(case, inputs.extras, self.graphs))
         if compiled.kernels != 1:
             raise RuntimeError(f"the graph became {compiled.kernels} kernels, not one")
-        calls = [partial(compiled, *inputs.as_stored(case, n)) for n in range(len(inputs.sets))]
-        if case.layout == "bshd":
-            return [*calls]
-        order = permutation(case.layout, "bshd")
-        return [lambda call=call: call().permute(order) for call in calls]
+        return graph_calls(compiled, case, inputs)

@@ -1,16 +1,20 @@
-"""The other ways to call attnc, as entrants: from PyTorch, and on a server's caches."""
+"""The other ways to call attnc, as entrants: from PyTorch, as HIP C++, and on a server's caches."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import attnc
 import torch
+from attnc.runtime.hip_library import compile_hip
+from attnc.runtime.scheduler import Scheduler
 from torch import Tensor
 
-from .cases import Case, four_axes
+from .cases import Case, four_axes, permutation
+from .graphs import graph_of
 from .inputs import Inputs
 from .peers import Calls, require
 
@@ -55,6 +59,21 @@ def backend(case: Case, inputs: Inputs) -> Calls:
     return [partial(compiled, *tensors, inputs.extras) for tensors in inputs.sets]
 
 
+def graph_calls(compiled: Callable[..., Any], case: Case, inputs: Inputs) -> Calls:
+    calls = [partial(compiled, *inputs.as_stored(case, n)) for n in range(len(inputs.sets))]
+    if case.layout == "bshd":
+        return [*calls]
+    order = permutation(case.layout, "bshd")
+    return [lambda call=call: call().permute(order) for call in calls]
+
+
+def hip(case: Case, inputs: Inputs) -> Calls:
+    """What `attn-opt -t hip` prints for the case's graph, built with nvcc or hipcc."""
+    module = graph_of(case, inputs.extras, None)
+    target = Scheduler(module).target(inputs.sets[0][0].device)
+    return graph_calls(compile_hip(module, target), case, inputs)
+
+
 def _pages(size: int, case: Case, inputs: Inputs) -> Calls:
     """The pages that lie wholly in a sequence's window are shuffled, which leaves its result as it is."""
     require(
@@ -83,6 +102,7 @@ def _float8(case: Case, inputs: Inputs) -> Calls:
 WAYS = {
     "attention": attention,
     "backend": backend,
+    "hip": hip,
     "pages-of-16": partial(_pages, 16),
     "pages-of-1": partial(_pages, 1),
     FLOAT8: _float8,

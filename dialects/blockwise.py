@@ -4,6 +4,7 @@ A tile is a small static tensor. Elementwise work on it is `arith` and `math`, a
 Nothing here is about attention.
 """
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
     DenseArrayBase,
     IndexType,
@@ -21,7 +22,7 @@ from xdsl.dialects.builtin import (
     i32,
     i64,
 )
-from xdsl.ir import Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.ir import Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -54,6 +55,19 @@ POOL = StringAttr("pool")
 
 def is_pool(buffer: SSAValue) -> bool:
     return isinstance(buffer.type, MemRefType) and buffer.type.memory_space == POOL
+
+
+def is_written(buffer: SSAValue) -> bool:
+    return any(isinstance(use.operation, StoreOp) and use.index == 1 for use in buffer.uses)
+
+
+def predicate_of(op: Operation) -> str:
+    """Of a signed or ordered comparison, of tiles or of scalars: `le`, `lt`, `eq` and so on."""
+    if isinstance(op, arith.CmpiOp):
+        return arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data].removeprefix("s")
+    if isinstance(op, arith.CmpfOp):
+        return arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data].removeprefix("o")
+    return op.predicate.data if isinstance(op, CompareOp) else ""
 
 
 _TYPED = "operands attr-dict `:` functional-type(operands, results)"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr, TensorType, i32
@@ -37,6 +37,9 @@ from .write_first import WritingKernel
 class GridwiseToBlockwise(ModulePass):
     name = "gridwise-to-blockwise"
 
+    for_hip: bool = False
+    """Leaves out what only steers Triton."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function, tracer, ops in list(fused_ops(op)):
             assert_requirements(tracer.shapes)
@@ -48,7 +51,7 @@ class GridwiseToBlockwise(ModulePass):
                     raise error_at(
                         gridwise, f"{gridwise.name} has no schedule and arch: run rock-to-gridwise first"
                     )
-                target = target_named(gridwise.arch.data, gridwise)
+                target = replace(target_named(gridwise.arch.data, gridwise), for_hip=self.for_hip)
                 _lower(Problem(gridwise, tracer), gridwise.schedule.data, target, kernels)
             erase_dead_ops(function.body.block)
 

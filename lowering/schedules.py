@@ -65,7 +65,16 @@ def _ranked(work: Workload, target: Target, wide: bool) -> Iterator[Schedule]:
     if work.rows > _FEW_ROWS and not target.is_amd:
         special = (*_bands(problem, target), *_hoppers(work, target))
         found += [x for x in special if fits(x, problem, target)]
-    if problem.appended is not None:
+    return _by_estimate(found, work, target)
+
+
+def ranked_with_tiles(tiling: Schedule, work: Workload, target: Target) -> list[Schedule]:
+    """The streaming and split schedules, for a back end that chooses its own tiles."""
+    return [*_by_estimate([*_splits(tiling, work, target)], work, target)]
+
+
+def _by_estimate(found: list[Schedule], work: Workload, target: Target) -> Iterator[Schedule]:
+    if work.problem.appended is not None:
         found = [replace(x, writes_first=int(_has_prompts(work))) for x in found]
     ranked = sorted(dict.fromkeys(found), key=lambda schedule: estimate(schedule, work, target))
     for schedule in (*_for_uneven_lengths(ranked[0], work, target), *ranked):

@@ -36,7 +36,9 @@ class ScoreTiles:
         self.b, self.problem, self.rows, self.range = b, problem, rows, scores.keys
         narrow = max(bytes_of(problem.op.queries), bytes_of(problem.op.values)) < 4
         function = (
-            with_fast_tanh(scores.function, problem.score) if narrow and target.is_nvidia else scores.function
+            with_fast_tanh(scores.function, problem.score)
+            if narrow and target.has_fast_tanh
+            else scores.function
         )
         self.exponent = Exponent.of(function, problem.key, fast=narrow and rows.axis.size >= 64)
         self.function = self.exponent.scores if problem.op.has_softmax else function

@@ -31,6 +31,8 @@ class Target:
     """How many lanes hold each element of a matrix instruction's operands."""
     loads_into_lds: bool = False
     """Whether Triton's AMD back end may load tiles past the registers, so that each stage has a buffer."""
+    for_hip: bool = False
+    """Whether kernels will be emitted as HIP C++, which is the same for both vendors."""
 
     @property
     def interpreted(self) -> bool:
@@ -38,8 +40,12 @@ class Target:
 
     @property
     def is_nvidia(self) -> bool:
-        """Only then may a kernel hold PTX."""
-        return self.capability > 0
+        """Only then may a kernel hold PTX, or be shaped for what Triton makes of it there."""
+        return self.capability > 0 and not self.for_hip
+
+    @property
+    def has_fast_tanh(self) -> bool:
+        return self.is_nvidia or self.for_hip
 
     @property
     def is_amd(self) -> bool:
@@ -51,7 +57,8 @@ class Target:
 
     @property
     def has_float8(self) -> bool:
-        return self.float8 == "OCP"
+        """HIP C++ converts f8 in software."""
+        return self.float8 == "OCP" or self.for_hip
 
     @property
     def has_copy_engine(self) -> bool:

@@ -7,6 +7,15 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--whole-corpus", action="store_true", help="also run the tests that take many minutes")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--whole-corpus"):
+        items[:] = [item for item in items if not item.get_closest_marker("whole_corpus")]
+
+
 def pytest_generate_tests(metafunc):
     """A test that takes `device` runs on the CPU and on the GPU, if any. `-k cuda` selects the latter."""
     if "device" not in metafunc.fixturenames:
@@ -41,6 +50,14 @@ def place(request, monkeypatch):
         monkeypatch.setattr(attention_op, "_graphs", {})
         monkeypatch.setattr(attention_op, "_graph", _interpreted_graph)
     return "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def hip(request):
+    """For a test that is parametrised with `support.hip.builds`."""
+    from support.hip import Build
+
+    return Build.named(request.param)
 
 
 @functools.cache

@@ -33,8 +33,8 @@ _VALUE_OPTIONS: dict[tuple[str, ...], dict[str, Any]] = {
     ("-o", "--output-file"): {"metavar": "FILE", "help": "write here, and only if all went well"},
     ("-t", "--target"): {
         "default": "mlir",
-        "choices": ("mlir", "triton"),
-        "help": "what to print; triton first runs the rest of the pipeline",
+        "choices": ("mlir", "triton", "hip"),
+        "help": "what to print; triton and hip first run the rest of the pipeline",
     },
     ("--arch",): {"default": _DEFAULT_ARCH, "help": "the processor to compile for (default: %(default)s)"},
     ("-p", "--passes"): {"action": "append", "default": [], "help": "passes as 'first{option=value},second'"},
@@ -68,7 +68,11 @@ class AttnOpt(xDSLOptMain):
         """Passes are imported only once one is named."""
 
     def register_all_targets(self) -> None:
-        self.available_targets = {"mlir": self._print_mlir, "triton": self._print_triton}
+        self.available_targets = {
+            "mlir": self._print_mlir,
+            "triton": self._print_triton,
+            "hip": self._print_hip,
+        }
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         def fail(message: str) -> NoReturn:
@@ -156,6 +160,11 @@ class AttnOpt(xDSLOptMain):
         from ..lowering.pipeline import emit_triton
 
         output.write(emit_triton(module, self._target()))
+
+    def _print_hip(self, module: ModuleOp, output: IO[str]) -> None:
+        from ..lowering.pipeline import emit_hip
+
+        output.write(emit_hip(module, self._target()))
 
     def _target(self) -> "Target":
         from ..lowering.targets import TARGETS

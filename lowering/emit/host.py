@@ -18,7 +18,7 @@ from .gluon_kernel import register_budget, specialization_of
 from .python_text import Lines, Names, tuple_text
 from .torch_calls import torch_call, torch_constant, torch_dtype
 from .torch_views import view_call
-from .triton_expressions import is_written, strides_argument
+from .triton_expressions import strides_argument
 
 Kernels = Mapping[str, tuple[str, blockwise.KernelOp]]
 """For each symbol: the kernel's name in Python, and the kernel."""
@@ -195,7 +195,7 @@ class _HostPrinter:
     def _launch(self, op: blockwise.LaunchOp) -> None:
         name, kernel = self.kernels[op.kernel.root_reference.data]
         for value, parameter in zip(op.inputs, kernel.body.block.args, strict=False):
-            if is_written(parameter):
+            if blockwise.is_written(parameter):
                 self.lines.add(f"check_writable({self._text(value)})")
         arguments = [
             f"{text}, {strides_argument(parameter, text)}" if isinstance(value.type, TensorType) else text

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
-from xdsl.dialects import arith
 from xdsl.dialects.builtin import DYNAMIC_INDEX, AnyFloat, TensorType, bf16, f32, f64, i1, i32
 from xdsl.dialects.math import TanhOp
 from xdsl.dialects.utils import FastMathFlag
@@ -132,7 +131,7 @@ def expression(
         code = _CALLS[op.name].format(*(arg.code for arg in args))
         untyped = all(arg.is_literal for arg in args[-2:]) and element_of(result) not in (i32, f32)
         return Text(f"{code}.to({triton_type(element_of(result))})" if untyped else code, axes=axes)
-    if (symbol := _COMPARISONS.get(_predicate(op))) is not None:
+    if (symbol := _COMPARISONS.get(blockwise.predicate_of(op))) is not None:
         return Text(f" {symbol} ".join(arg.within(Binds.SUM) for arg in args), Binds.COMPARISON, axes)
     if isinstance(op, rock.ConvertOp):
         if blockwise.IN_SOFTWARE in op.attributes:
@@ -201,13 +200,9 @@ def has_fixed_strides(buffer: SSAValue) -> bool:
     return DYNAMIC_INDEX not in shape_of(buffer) or blockwise.is_pool(buffer)
 
 
-def is_written(buffer: SSAValue) -> bool:
-    return any(isinstance(use.operation, blockwise.StoreOp) and use.index == 1 for use in buffer.uses)
-
-
 def _has_hidden_strides(buffer: SSAValue) -> bool:
     """Stores along a `?` are not worth a kernel for each way that 16 divides it."""
-    return is_written(buffer) and shape_of(buffer)[-1:] == (DYNAMIC_INDEX,)
+    return blockwise.is_written(buffer) and shape_of(buffer)[-1:] == (DYNAMIC_INDEX,)
 
 
 def strides_argument(buffer: SSAValue, tensor: str) -> str:
@@ -226,14 +221,6 @@ def pointer(buffer: SSAValue, name: str, strides: str, index: Sequence[Text], ti
     kind = "pool_" if blockwise.is_pool(buffer) else "" if has_fixed_strides(buffer) else "strided_"
     code = f"{kind}address({name}, {strides}, {tuple_text(x.code for x in index)})" if index else name
     return full(Text(code, axes=frozenset[int]().union(*(x.axes for x in index))), tile).code
-
-
-def _predicate(op: Operation) -> str:
-    if isinstance(op, arith.CmpiOp):
-        return arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data].removeprefix("s")
-    if isinstance(op, arith.CmpfOp):
-        return arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data].removeprefix("o")
-    return op.predicate.data if isinstance(op, blockwise.CompareOp) else ""
 
 
 def _literal(number: np.generic, type: Attribute) -> Text:

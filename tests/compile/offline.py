@@ -30,7 +30,12 @@ class Binary:
 def compile_offline(module, target, extent=4096, arguments=None):
     """The binaries of a lowered module. Without `arguments`, `extent` stands for each `?`."""
     launches = compile_launches(module, target, arguments or placeholders(entry_function(module), extent))
-    return [(_inspect_amd if target.is_amd else _inspect_nvidia)(x.kernel) for x in launches]
+    return [
+        inspect_amd(x.kernel.asm["amdgcn"], x.kernel.metadata.shared)
+        if target.is_amd
+        else _inspect_nvidia(x.kernel)
+        for x in launches
+    ]
 
 
 def compile_call(arch, *arguments, changes=None, **options):
@@ -50,14 +55,13 @@ def compile_call(arch, *arguments, changes=None, **options):
     return found[0]
 
 
-def _inspect_amd(kernel):
-    """A thread's scratch memory is what it spills."""
-    text = kernel.asm["amdgcn"]
+def inspect_amd(text, dynamic_lds=0):
+    """A thread's scratch memory is what it spills. Of several kernels, the largest figures count."""
     lds, registers, spilled = (
-        int(re.search(rf"\.{key}: +(\d+)", text)[1])
+        max(map(int, re.findall(rf"\.{key}: +(\d+)", text)))
         for key in ("group_segment_fixed_size", "vgpr_count", "private_segment_fixed_size")
     )
-    return Binary(kernel.metadata.shared + lds, registers, spilled, text)
+    return Binary(dynamic_lds + lds, registers, spilled, text)
 
 
 def _inspect_nvidia(kernel):

@@ -12,17 +12,17 @@ from test_attention_calls import STEP, empty, paged, prompt
 from test_offline import generated
 
 
-def check(binary, arch):
+def check(binary, arch, uses_matrix_cores=True):
     assert 0 < binary.shared <= TARGETS[arch].shared_memory
-    assert TARGETS[arch].matrix_instruction in binary.assembly
+    assert TARGETS[arch].matrix_instruction in binary.assembly or not uses_matrix_cores
     assert f".wavefront_size: {TARGETS[arch].lanes}" in binary.assembly
     assert binary.spilled_bytes == 0
     return binary.assembly
 
 
-def build(module, arch):
+def build(module, arch, uses_matrix_cores=True):
     lower(module, TARGETS[arch])
-    return check(*compile_offline(module, TARGETS[arch]), arch)
+    return check(*compile_offline(module, TARGETS[arch]), arch, uses_matrix_cores)
 
 
 HANDOVERS = {

@@ -8,15 +8,13 @@ from attnc.dialects.types import shape_of
 from attnc.reference.verification import verify
 from attnc.runtime.arrays import HostView
 from attnc.runtime.drawing import draw_arguments
-from support.corpus import SHARED, needs_corpus
+from support.corpus import yardstick_files
 from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
-GRAPHS = [pytest.param(path, id=path.stem) for path in sorted(SHARED.glob("bench/graphs/*.mlir"))]
-
 
 @pytest.mark.gpu_only
-@pytest.mark.parametrize("path", GRAPHS or [pytest.param(None, marks=needs_corpus)])
+@pytest.mark.parametrize("path", yardstick_files())
 def test_one_kernel_and_no_copy(path, device):
     module = attnc.load(path)
     function = entry_function(module)

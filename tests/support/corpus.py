@@ -22,3 +22,9 @@ def corpus_files(*folders: str) -> list:
     if not (SHARED / "corpus").is_dir():
         return [pytest.param(None, marks=needs_corpus, id="no-corpus")]
     return [pytest.param(path, id=f"{path.parent.name}/{path.stem}") for path in paths]
+
+
+def yardstick_files() -> list:
+    """The benchmark's exported graphs, in the same way."""
+    paths = sorted(SHARED.glob("bench/graphs/*.mlir"))
+    return [pytest.param(path, id=path.stem) for path in paths] or [pytest.param(None, marks=needs_corpus)]
