@@ -42,7 +42,7 @@ def test_the_matrix_cores_agree_with_their_layouts(dtype, hip):
     problem.check_thoroughly(hip.device, poison_margin=0)
 
 
-@builds(*FAMILIES, *AS_AMD, "gfx90a", "gfx950", "sm_80")
+@builds(*FAMILIES, *AS_AMD, "gfx90a", "gfx950", "sm_80", "sm_86", "sm_89")
 def test_split_decode(hip):
     last = {"last": positions(1100, 40, -1)}
     problem = InHip(1, 1200, cache, last, batch=3, group=4, depth=128, layout="bshd", lse=True, hip=hip)

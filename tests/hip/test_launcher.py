@@ -10,7 +10,8 @@ from attnc.dialects.parser import parse
 from attnc.dialects.tosa_builder import Graph
 from attnc.lowering.pipeline import emit_hip
 from attnc.lowering.targets import TARGETS
-from attnc.runtime.hip_library import vendor_compiler
+from attnc.runtime.hip_library import build_library, vendor_compiler
+from attnc.tools.attn_gen import generate
 from support.examples import EXAMPLES, SLIDING_WINDOW, sliding_window_arguments
 from support.formulas import noise
 from support.hip import CLANG, builds, emulated, emulator_flags, needs_clang, require_compiler
@@ -33,6 +34,15 @@ def run_example(compiler, arch, folder):
 @needs_clang
 def test_the_example_in_the_emulator(tmp_path):
     assert run_example([CLANG, *emulator_flags("gfx942")], "gfx942", tmp_path) == SAYS
+
+
+@pytest.mark.parametrize(
+    ("arch", "built_for"), [("sm_80", "sm_80"), ("sm_86", "sm_86"), ("sm_89", "sm_89"), ("gfx942", "sm_90")]
+)
+def test_nvcc_builds_it_without_a_warning(arch, built_for):
+    source = emit_hip(generate(["-t", "bf16", "-seq_len_q", "1", "-seq_len_k", "4096"]), TARGETS[arch])
+    compiler = require_compiler(vendor_compiler(TARGETS[built_for]))
+    assert b"attnc_attention_sizes" in build_library(source, [*compiler, "-Werror=all-warnings"]).read_bytes()
 
 
 @pytest.mark.gpu_only
