@@ -77,6 +77,7 @@ def test_problems(problem, hip):
 
 GENERATED = {
     "i8 products": "-t i8 -seq_len_q 20 -seq_len_k 70",
+    "wide i8 products": "-t i8 -seq_len_q 70 -seq_len_k 40 -head_dim_qk 192 -head_dim_v 320 -transK true",
     "splitKV": "-t f16 -seq_len_k 64 -split_kv 2 -return_lse",
     "a write in the same launch": "-t f16 -seq_len_q 2 -seq_len_k 1024 -page_size 16 -kv_dtype f8 -append",
 }
