@@ -43,7 +43,7 @@ def describe_cache(problem: Problem) -> list[str]:
     features = {
         "paged: K and V are read through a table": problem.is_paged,
         "ragged: each sequence has its own number of queries": problem.ragged is not None,
-        "append: the launch first writes the new keys and values": problem.appended is not None,
+        "append: the new keys and values are written to the cache": problem.appended is not None,
     }
     return [text for text, is_there in features.items() if is_there]
 

@@ -116,10 +116,10 @@ def _fused(problem: Problem, schedule: Schedule) -> list[str]:
         kind, workers = "warp-specialised", f"{schedule.consumers} warpgroup(s) and a producer"
     lines.append(
         f"schedule: {kind}; {schedule.rows} rows x {schedule.keys} keys per tile, {workers},"
-        f" {schedule.stages} stage(s)" + ", TMA loads" * schedule.descriptors
+        f" {schedule.stages} stage(s)" + ", TMA loads" * (schedule.descriptors and not problem.is_paged)
     )
     if problem.appended is not None and (schedule.writes_first or schedule.consumers):
-        lines.append("the new keys are written first, by a launch of their own")
+        lines.append("a launch of its own writes the new keys first")
     return lines + _visited_tiles(problem, schedule)
 
 

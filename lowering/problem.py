@@ -166,7 +166,7 @@ class Problem:
 
     @property
     def is_plain(self) -> bool:
-        """Ragged batches and cache writes are for the streaming and split schedules."""
+        """Ragged batches and cache writes rule out the band, and tiles that TMA alone loads."""
         return self.ragged is None and self.appended is None
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import i32
 
-from ..analysis.algebra import ceildiv, equal, maximum, select
+from ..analysis.algebra import ceildiv, equal, select
 from ..analysis.expr import ZERO, Expr
 from ..analysis.layout import Access
 from ..analysis.serving import Ragged
@@ -68,5 +68,5 @@ class RaggedWorkList(WorkList):
         is_forward = equal(self.program // self.heads % 2, 0)
         turn = select(is_forward, turn, self.own_turns - 1 - turn)
         group, own, count = self.ragged.find(self.number(turn))
-        tile = select((own >= 0) & (own < count), count - 1 - own, maximum(count, 1))
+        tile = select((own >= 0) & (own < count), count - 1 - own, count)
         return self.bounded({"group": group, "tile": tile})

@@ -30,12 +30,14 @@ class Rows:
         self.b, self.problem, self.group, self.first = b, problem, group, first
         self.axis = Axis(ROWS, count, layout)
         self.lanes = b.lanes(self.axis, "rows")
-        self.total = problem.rows
+        self.total = existing = problem.rows
         if problem.ragged is not None and not is_packed:
             queries = substitute(problem.own_rows, {problem.group: group}) // problem.members
-            self.total = b.let("own_queries", maximum(queries, 1)) * problem.members
+            queries = b.let("own_queries", queries)
+            # An empty sequence has no valid row, but its lanes still need a position.
+            self.total, existing = maximum(queries, 1) * problem.members, queries * problem.members
         self.number = first + self.lanes
-        self.valid = self.number < self.total
+        self.valid = self.number < existing
         self.last = minimum(first + count - 1, self.total - 1)
         query = b.let("queries", self.number // problem.members)
         self.unclamped = self.bindings_at(self.number) | {problem.query: query}

@@ -17,7 +17,7 @@ from xdsl.ir import SSAValue
 from ..dialects import blockwise
 from ..dialects.diagnostics import error_at
 from ..dialects.functions import entry_function
-from ..dialects.rock_schedule import Schedule
+from ..dialects.rock_schedule import Schedule, ScheduleAttr
 from ..dialects.types import element_of, shape_of
 from ..lowering.emit.module import launched_kernels
 from ..lowering.pipeline import fuse, lower
@@ -74,7 +74,11 @@ def _lowered(source: ModuleOp, target: Target) -> ModuleOp:
             next(x for x in candidates(problem, target) if not x.consumers), descriptors=0, writes_first=0
         )
 
-    assign_schedules(module := source.clone(), target, one_plain_launch)
+    for op in (module := source.clone()).walk():
+        given = op.properties.get("schedule")
+        if isinstance(given, ScheduleAttr) and (given.data.consumers or given.data.writes_first):
+            del op.properties["schedule"]
+    assign_schedules(module, target, one_plain_launch)
     lower(module, target)
     return module
 

@@ -67,7 +67,7 @@ class CompiledGraph:
         """The thin path of the latest layout. It gives None for a call that it does not fit."""
         fused = [op for op in self._function.body.block.ops if isinstance(op, rock.FusedGemmsOp)]
         self.kernels = len(fused) + len(launched_kernels(module))
-        """How many kernels of ours one call launches."""
+        """How many kernels of ours one call launches, besides any that only writes a prompt to its cache."""
 
     def source(self, device: torch.device | str) -> str:
         """The Python file that runs on this device; for `?` extents, the one for typical sizes."""

@@ -70,18 +70,18 @@ def placeholder(number: int) -> int:
 
 
 class PackedLaunch:
-    """`start(*arguments)` launches, and gives 0 if it did. Its device must be current.
+    """`launch(*arguments)` gives 0 if it succeeds. Its device must be current.
 
     Whoever holds `lock` may first set `configuration.stream`, and put other addresses into `words`.
     """
 
-    def __init__(self, launch: Callable[[int], None], device: int, binary: Any):
+    def __init__(self, triton_launch: Callable[[int], None], device: int, binary: Any):
         graph, node, kernel = c_void_p(), c_void_p(), _KernelNode()
         with _capturing:
             stream = _private_stream(device)
             _call("cuStreamBeginCapture_v2", stream, _RELAXED_CAPTURE)
             try:
-                launch(stream.value or 0)
+                triton_launch(stream.value or 0)
             finally:
                 _call("cuStreamEndCapture", stream, byref(graph))
         try:
@@ -101,7 +101,7 @@ class PackedLaunch:
         as_one_buffer = (c_void_p * 5)(
             _BUFFER, ctypes.addressof(self._memory), _BUFFER_SIZE, ctypes.addressof(self._size), None
         )
-        self.start = _driver().cuLaunchKernelEx
+        self.launch = _driver().cuLaunchKernelEx
         self.arguments = byref(self.configuration), function, None, as_one_buffer
         self.words, self.lock = memoryview(self._memory).cast("B").cast("Q"), threading.Lock()
 

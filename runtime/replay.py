@@ -81,7 +81,8 @@ def _replay(
         "fits": TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check,
         **{"current_device": torch._C._cuda_getDevice, "stream": torch._C._cuda_getCurrentRawStream},
         **{"wants_gradient": torch.is_grad_enabled, "empty": _empty_strided_cuda},
-        **vars(packed),
+        **{name: getattr(packed, name) for name in ("lock", "words", "configuration", "launch", "arguments")},
+        "packed": packed,  # it owns the memory that those point into
         "binary": binary,  # Triton may unload a kernel that nothing holds
     }
     parameters, results = (
@@ -113,7 +114,7 @@ def _replay(
         aligned += [f"at{place}"] * (view.data_ptr() % 16 == 0)
     lines += [f"if ({' | '.join(aligned)}) & 15: return None", "with lock:"]
     lines += [f" words[{word}] = {address}" for word, address in zip(words, addresses, strict=True)]
-    lines += [f" configuration.stream = stream({device})", " if start(*arguments): return None"]
+    lines += [f" configuration.stream = stream({device})", " if launch(*arguments): return None"]
     exec(_compiled("\n ".join([f"def replay({parameters}):", *lines, f"return {results}"])), names)
     return names["replay"]
 

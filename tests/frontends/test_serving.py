@@ -160,6 +160,15 @@ def test_prompts_that_fill_the_gpu(counts, page, depth, options, device):
 
 
 @pytest.mark.gpu_only
+def test_empty_sequences_with_more_heads_than_a_tile_has_rows(device):
+    counts, lengths = [1, 0, 3, 0] * 16, [900, 30, 70, 0] * 16
+    batch = Batch(*tensors(device, 64, 3, 900, 71, 1, 64), counts, lengths, {"causal": True})
+    k, v, table = batch.paged(16, batch.poisoned(batch.k), batch.poisoned(batch.v))
+    more = {"page_table": table, "cache_seqlens": batch.integers(lengths)}
+    batch.check(batch.call(batch.packed(batch.q, counts), k, v, cu_seqlens_q=batch.starts(counts), **more))
+
+
+@pytest.mark.gpu_only
 def test_a_pool_whose_rows_are_not_dense_is_not_copied(device):
     batch = Batch.draw(device, [1100] * 2, [1500, 1100], {"causal": True, "depth": 64, "kv_heads": 4})
     *pools, table = batch.paged(16, batch.k, batch.v)
