@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,12 +24,13 @@ from ..passes.tensors import TensorBuilder, static_shape
 from .descriptors import StridedView, key_value_views
 from .problem import MAX_KEYS, MAX_ROWS, Problem, bytes_of, is_pool, narrowed
 from .rows import Rows
-from .softmax import normalize
+from .softmax import normalize, zeros
 from .targets import Target
 from .tile_sizes import padded_head_sizes
 from .tiles import HEAD, Axis, State, TileBuilder, axes_of
 
 K, V = range(2)
+_PART_OF_HEAD = 128
 _LINE = 128
 """The bytes of a line of the L2 cache."""
 
@@ -52,6 +54,7 @@ class Kernel:
         self.outputs: list[SSAValue] = []
         """New tensors that the kernel fills: the result, the LSE if any, then scratch."""
         self.depth, self.channels = (Axis(HEAD, size) for size in padded_head_sizes(problem))
+        self._first_depth = ZERO
         self.row_tiles = ceildiv(problem.rows, schedule.rows)
         self.tiles = narrowed(problem.groups * self.row_tiles)
         heads = static_factor(problem.groups) if problem.ragged is None else problem.ragged.kv_heads
@@ -144,11 +147,14 @@ class Kernel:
             self._descriptors[name, sizes] = Descriptor(value, view.coordinates)
         return self._descriptors[name, sizes]
 
+    def _lanes(self, which: int) -> Expr:
+        return self.b.lanes(self.channels) if which == V else self.b.lanes(self.depth) + self._first_depth
+
     def head_lanes(self, which: int) -> tuple[Axis, Expr, dict[Expr, Expr]]:
         """The last axis of K or of V, which of its lanes exist, and bindings for loads without a mask."""
         problem, axis = self.problem, (self.depth, self.channels)[which]
         inner, size = ((problem.depth, problem.head_size), (problem.channel, problem.value_size))[which]
-        lanes = self.b.lanes(axis)
+        lanes = self._lanes(which)
         return axis, lanes < size, {inner: minimum(lanes, size - 1)}
 
     def product_type(self, which: int) -> Attribute:
@@ -187,7 +193,7 @@ class Kernel:
             axis, inside, at = self.head_lanes(K)
             q = self.b.fill(select(inside, rows.at(self.problem.computed_q, at), 0), (rows.axis, axis))
             return self.b.relayout(q, element_of(self.problem.op.queries), axes_of(q), "q_tile")
-        lanes = self.b.lanes(self.depth)
+        lanes = self._lanes(K)
         access = self.problem.q.at(rows.unclamped | {self.problem.depth: lanes})
         return self.b.load(
             access, "q_tile", (rows.axis, self.depth), wanted & rows.valid & (lanes < self.problem.head_size)
@@ -217,7 +223,7 @@ class Kernel:
             (problem.k, problem.depth, problem.head_size),
             (problem.v, problem.channel, problem.value_size),
         )[which]
-        lanes = self.b.lanes(head)
+        lanes = self._lanes(which)
         return self.b.load(
             access.at(rows.bindings | {problem.key: keys, inner: lanes}), name, axes, live & (lanes < size)
         )
@@ -230,6 +236,20 @@ class Kernel:
     def dot(self, a: Expr, b: Expr, which: int, addend: Expr | None = None) -> Expr:
         product = self.b.dot(a, b, self.product_type(which), addend, split_tf32=self.target.is_nvidia)
         return product * self._query_factors.get(a, 1)
+
+    def dot_in_parts(self, rows: Rows, start: Expr, keys: Expr, live: Expr) -> Expr:
+        """Q x K by a loop along the head, where whole rows of both would not fit in a lane's registers."""
+
+        def add(first: Expr, state: State) -> State:
+            part = copy.copy(self)
+            part.depth, part._first_depth = Axis(HEAD, _PART_OF_HEAD), first
+            q, k = part.load_queries(rows), part.load_keys(K, rows, start, keys, live)
+            return {"qk": state["qk"] + part.dot(q, k, K)}
+
+        nothing = {"qk": zeros(self.b, rows.axis, *axes_of(keys))}
+        return self.b.loop("first_depth", ZERO, const(self.problem.head_size), _PART_OF_HEAD, nothing, add)[
+            "qk"
+        ]
 
     def finish(self, rows: Rows, state: State, sums: Sequence[tuple[int, Expr]] = ()) -> None:
         """Stores the results. `sums` is `acc` in pieces, each with its first channel."""

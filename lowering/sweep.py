@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from xdsl.dialects.builtin import f16
+
 from ..analysis.algebra import apply, equal, minimum, select
 from ..analysis.expr import FALSE, TRUE, ZERO, Expr, Kind, const, walk
 from ..analysis.tracer import access_of
@@ -21,6 +23,8 @@ from .tiles import KEYS, Axis, State, axes_of
 
 _VECTOR = 16
 """A load along the keys is wide only if it starts at a multiple of this."""
+_WEIGHT_GAIN = 2**10
+"""Where denormals are flushed, it keeps the small weights that f16 holds elsewhere."""
 
 
 class Sweep:
@@ -33,6 +37,10 @@ class Sweep:
         self._totals_late = self._warps_share_keys and problem.op.has_softmax
         self._refetches_queries = refetches_queries(schedule, problem, kernel.target)
         self._fits_late = self._warps_share_keys and schedule.stages > 1 and kernel.must_fit_queries
+        is_wide = kernel.target.operand_copies > 1 and kernel.depth.size > 256
+        self._in_parts = is_wide and not kernel.target.for_hip and Kind.of(kernel.product_type(K)).is_float
+        is_flushed = kernel.target.flushes_denormals and kernel.product_type(V) == f16
+        self._gain = _WEIGHT_GAIN if is_flushed and problem.op.has_softmax else 1
         self._pairs = ValuePairs(kernel) if ValuePairs.suit(kernel) else None
 
     def origin(self, first: Expr) -> Expr:
@@ -83,6 +91,7 @@ class Sweep:
             state = sweep_visible_runs(tiles, self.keys, start, end, state, sweep_run)
         if self._pairs is not None:
             state["acc"] = self._pairs.interleave(state.pop("acc_even"), state.pop("acc_odd"))
+        state["acc"] *= 1 / self._gain
         if self._totals_late:
             state["total"] = b.let("total", b.reduce("sum", state["total"], self.keys))
         return tiles.exponent.natural(state) if self.problem.op.has_softmax else state
@@ -142,13 +151,14 @@ class Sweep:
                 return self._pairs.load(tiles.rows, keys, live)
             return [kernel.load_keys(V, tiles.rows, start, keys, live)]
 
-        k = kernel.load_keys(K, tiles.rows, start, keys, live)
+        k = None if self._in_parts else kernel.load_keys(K, tiles.rows, start, keys, live)
         early = values() if kernel.schedule.rows >= WARPGROUP_ROWS else None
-        weights = tiles.masked(b.let("qk", kernel.dot(q, k, K)), start, keys, on_edge)
+        raw = kernel.dot_in_parts(tiles.rows, start, keys, live) if k is None else kernel.dot(q, k, K)
+        weights = tiles.masked(b.let("qk", raw), start, keys, on_edge)
         sums = {name: x for name, x in state.items() if name.startswith("acc")}
         if self.problem.op.has_softmax:
             reductions = (LateTotals if self._totals_late else Reductions)(b)
             (weights,), fade, state = softmax_step(reductions, state, [weights], tiles.exponent)
             sums = {name: acc * fade for name, acc in sums.items()}
         parts = zip(sums.items(), early or values(), strict=True)
-        return state | {name: kernel.dot(weights, v, V, acc) for (name, acc), v in parts}
+        return state | {name: kernel.dot(weights * self._gain, v, V, acc) for (name, acc), v in parts}

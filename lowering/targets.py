@@ -31,6 +31,8 @@ class Target:
     """How many lanes hold each element of a matrix instruction's operands."""
     loads_into_lds: bool = False
     """Whether Triton's AMD back end may load tiles past the registers, so that each stage has a buffer."""
+    flushes_denormals: bool = False
+    """Whether the matrix units take an f16 below 2^-14 for 0."""
     for_hip: bool = False
     """Whether kernels will be emitted as HIP C++, which is the same for both vendors."""
 
@@ -79,7 +81,7 @@ TARGETS = {
         Target("sm_89", 128, 99 * _KIB, 48 * _MIB, "HMMA", "OCP", capability=89),
         Target("sm_90", 132, 227 * _KIB, 50 * _MIB, "HGMMA", "OCP", capability=90),
         # gfx942 and gfx950 have an L2 on each of eight dies, and a head's programs are dealt to all of them.
-        Target("gfx90a", 104, 64 * _KIB, 8 * _MIB, "v_mfma", lanes=64),
+        Target("gfx90a", 104, 64 * _KIB, 8 * _MIB, "v_mfma", lanes=64, flushes_denormals=True),
         Target("gfx942", 304, 64 * _KIB, 4 * _MIB, "v_mfma", "FNUZ", lanes=64),
         Target("gfx950", 256, 160 * _KIB, 4 * _MIB, "v_mfma", "OCP", lanes=64, loads_into_lds=True),
         Target("gfx1100", 48, 64 * _KIB, 6 * _MIB, "v_wmma", operand_copies=2),

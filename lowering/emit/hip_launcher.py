@@ -48,6 +48,7 @@ def refuse_other_ops(function: func.FuncOp) -> None:
     if others:
         first, *more = dict.fromkeys(op.name for op in others)
         rest = f"; the graph also has {', '.join(more)}" * bool(more)
+        rest += "; --explain says why a softmax was not fused" * ("tosa.reduce_sum" in more)
         raise error_at(
             others[0], f"{first} is outside attention, and HIP C++ is emitted only for attention{rest}"
         )

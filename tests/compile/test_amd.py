@@ -58,6 +58,10 @@ def test_a_step_on_a_paged_cache(arch):
     check(compile_call(arch, causal=True, changes={"splits": 2}, **paged(torch.int8), **STEP)[0], arch)
 
 
+def test_the_widest_heads_where_operands_are_held_twice():
+    build(generated(1, 4096, heads=16, kv_heads=1, depth=512), "gfx1100")
+
+
 def test_a_mask_of_bytes_where_tiles_are_loaded_into_lds():
     mask = empty(4, 1, 256, 256, dtype=torch.bool)
     check(compile_call("gfx950", mask=mask, **prompt(256, 64))[0], "gfx950")

@@ -121,7 +121,5 @@ def test_every_fused_op(path, arch, emitter):
         pytest.skip("the graph has no attention")
     for graph in graphs:
         (problem,) = Scheduler(graph).problems
-        if emitter is build and arch == "gfx1100" and problem.head_size > 256:
-            pytest.xfail("Triton spills at this head size")
         is_f32 = bytes_of(problem.op.keys) == bytes_of(problem.op.values) == 4
         emitter(graph, arch, uses_matrix_cores=not is_f32 or TARGETS[arch].matrix_instruction == "v_mfma")

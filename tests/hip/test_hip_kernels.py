@@ -49,6 +49,15 @@ def test_split_decode(hip):
     problem.check(problem.random(hip.device), poison_margin=0)
 
 
+@builds("gfx90a", "gfx942")
+def test_many_tiny_weights_beside_a_sink_all_count(hip):
+    problem = InHip(1, 4096, None, depth=64, schedule=Schedule(16, 64), hip=hip)
+    arguments = {name: torch.zeros_like(x) for name, x in problem.random(hip.device).items()}
+    arguments["q"][..., 0], arguments["k"][..., 0, 0] = 8, 10
+    arguments["v"] += 1
+    problem.check(arguments)
+
+
 VISIBLE = (noise(1, 1, 40, 400) > 0) & (torch.arange(400) % 256 < 100)
 PROBLEMS = {
     "tall tiles": Attention(140, 140, causal, depth=128, dtype=torch.bfloat16),

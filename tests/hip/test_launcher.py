@@ -76,6 +76,14 @@ def test_two_kernels_and_a_constant(hip):
     torch.testing.assert_close(hip(graph.module(second))(x), expected, rtol=1e-4, atol=1e-5)
 
 
+def test_a_launch_with_too_many_threads_is_refused():
+    graph = Graph()
+    x = graph.argument([2**26, 1, 2], f32)
+    x = (x @ x.transpose(0, 2, 1)).softmax() @ x
+    with pytest.raises(ValueError, match=r"fewer than 2\^32 threads"):
+        emulated(graph.module(x), "gfx942")(torch.empty(2**26, 1, 2))
+
+
 def test_a_misaligned_buffer_is_refused():
     q, *rest = sliding_window_arguments()
     shifted = torch.cat([q.new_zeros(1), q.flatten()])[1:].view(q.shape)

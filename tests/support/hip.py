@@ -27,7 +27,7 @@ _FAMILIES = {"gfx90a": 9, "gfx942": 9, "gfx950": 9, "gfx1100": 11, "gfx1201": 12
 def emulator_flags(arch):
     flags = ["-x", "c++", "-O1", "-w", "-fPIC", "-D_Pragma(text)=", "-U_FORTIFY_SOURCE", f"-I{_EMULATOR}"]
     flags += ["-fsanitize=alignment", "-fsanitize-minimal-runtime", "-fno-sanitize-link-runtime"]
-    vendor = ["-D__HIP__", f"-D__GFX{_FAMILIES[arch]}__"] if TARGETS[arch].is_amd else []
+    vendor = ["-D__HIP__", f"-D__GFX{_FAMILIES[arch]}__", f"-D__{arch}__"] if TARGETS[arch].is_amd else []
     return [*flags, f"-DWAVE_LANES={TARGETS[arch].lanes}", *vendor]
 
 

@@ -63,11 +63,15 @@ ATTNC_DEVICE f32 maxnum(f32 a, f32 b) { return __builtin_fmaxf(a, b); }
 ATTNC_DEVICE f64 maxnum(f64 a, f64 b) { return __builtin_fmax(a, b); }
 
 #ifndef __HIP_DEVICE_COMPILE__
+// Static, since files for both sizes of waves may meet in one program.
 template <class... Parameters, class... Arguments>
-const char* launch(void (*kernel)(Parameters...), i64 programs, int waves, int, bool, void* stream,
-                   Arguments... arguments) {
-  hipLaunchKernelGGL(kernel, dim3(programs), dim3(waves * LANES), 0, hipStream_t(stream), Parameters(arguments)...);
-  hipError_t error = hipGetLastError();
+static const char* launch(void (*kernel)(Parameters...), i64 programs, int waves, int, bool, void* stream,
+                          Arguments... arguments) {
+  if (programs >= (i64(1) << 32) / (waves * LANES)) return "a launch must have fewer than 2^32 threads";
+  hipError_t error = [&](Parameters... parameters) {
+    void* places[] = {(void*)&parameters...};
+    return hipLaunchKernel((const void*)kernel, dim3(programs), dim3(waves * LANES), places, 0, hipStream_t(stream));
+  }(Parameters(arguments)...);
   return error ? hipGetErrorString(error) : nullptr;
 }
 

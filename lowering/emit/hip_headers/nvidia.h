@@ -110,6 +110,7 @@ template <class T> ATTNC_DEVICE void multiply(const Block<f32>& a, const Block<f
 template <class... Parameters, class... Arguments>
 const char* launch(void (*kernel)(Parameters...), i64 programs, int waves, int lds_bytes, bool early,
                    void* stream, Arguments... arguments) {
+  if (programs >= i64(1) << 31) return "a launch must have fewer than 2^31 programs";
   cudaLaunchAttribute overlap = {};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;

@@ -9,6 +9,8 @@
 
 #include <stdlib.h>
 
+#include <utility>
+
 #include "../waves.h"
 
 // The attributes of a kernel and of LDS
@@ -27,15 +29,19 @@ static hipError_t hipMalloc(void** address, size_t bytes) { return *address = ma
 static hipError_t hipMemcpy(void* to, const void* from, size_t bytes, int) {
   return memcpy(to, from, bytes), hipSuccess;
 }
-static hipError_t hipGetLastError() { return {emulator::failure}; }
 static const char* hipGetErrorString(hipError_t error) { return error.text; }
 static hipError_t hipGetSymbolAddress(void** address, const void* symbol) {
   return *address = (void*)symbol, hipSuccess;
 }
-template <class Kernel, class... Arguments>
-static void hipLaunchKernelGGL(Kernel kernel, dim3 grid, dim3 block, int, hipStream_t, Arguments... arguments) {
-  emulator::run_grid(grid.x, block.x, [&] { kernel(arguments...); });
+template <class... Parameters, size_t... N>
+static hipError_t launch_typed(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** places,
+                               std::index_sequence<N...>) {
+  emulator::run_grid(grid.x, block.x, [&] { kernel(*(Parameters*)places[N]...); });
+  return {emulator::failure};
 }
+// The real function knows a kernel's parameters from its address. This takes them from the caller's names.
+#define hipLaunchKernel(address, grid, block, places, ...) \
+  launch_typed(kernel, grid, block, places, std::index_sequence_for<Parameters...>())
 
 #define __hip_atomic_fetch_add(address, x, order, scope) __atomic_fetch_add(address, x, order)
 #define __hip_atomic_compare_exchange_strong(address, old, x, order, failed, scope) \
@@ -80,7 +86,11 @@ static Slot output_slot(int i, int j) { return {i / 8 * 16 + j, i % 8}; }
 
 template <class T, int N> using Vector = T __attribute__((ext_vector_type(N)));
 static float number(short bits) { return from_bf16(bits); }
+#ifdef __gfx90a__
+static float number(_Float16 x) { return __builtin_fabsf(x) < 0x1p-14f ? 0.f : float(x); }  // it flushes denormals
+#else
 static float number(_Float16 x) { return x; }
+#endif
 static float number(float x) { return x; }
 
 // D = A x B + C
