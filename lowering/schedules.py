@@ -223,7 +223,9 @@ def _for_uneven_lengths(best: Schedule, work: Workload, target: Target) -> Itera
     balanced = replace(best, balanced=1 if problem.groups.is_const else padded(work.groups, 2))
     if work.groups * 8 <= processors:
         # With more splits than this, merging them takes longer than reading one.
-        worthwhile = math.isqrt(work.length * key_bytes(problem) // (work.rows * problem.value_size * 4))
+        worthwhile = math.isqrt(
+            work.length * key_bytes(problem, widened=True) // (work.rows * problem.value_size * 4)
+        )
         most = min(most, padded(2 * processors // work.fewest_groups + 1) // 2, max(worthwhile, 8))
         yield replace(balanced, splits=most, wave=processors)
     elif bytes_of(problem.v.value) == 1:

@@ -23,6 +23,8 @@ from .tiles import KEYS, Axis, State, axes_of
 
 _VECTOR = 16
 """A load along the keys is wide only if it starts at a multiple of this."""
+_QUERIES_IN_REGISTERS = 4096
+"""The most elements of a Q that each warp carries through the loop."""
 _WEIGHT_GAIN = 2**10
 """Where denormals are flushed, it keeps the small weights that f16 holds elsewhere."""
 
@@ -36,7 +38,8 @@ class Sweep:
         self._warps_share_keys = kernel.target.is_nvidia and schedule.rows < WARPGROUP_ROWS
         self._totals_late = self._warps_share_keys and problem.op.has_softmax
         self._refetches_queries = refetches_queries(schedule, problem, kernel.target)
-        self._fits_late = self._warps_share_keys and schedule.stages > 1 and kernel.must_fit_queries
+        has_room = self._warps_share_keys and schedule.rows * kernel.depth.size <= _QUERIES_IN_REGISTERS
+        self._fits_late = has_room and schedule.stages > 1 and kernel.must_fit_queries
         is_wide = kernel.target.operand_copies > 1 and kernel.depth.size > 256
         self._in_parts = is_wide and not kernel.target.for_hip and Kind.of(kernel.product_type(K)).is_float
         is_flushed = kernel.target.flushes_denormals and kernel.product_type(V) == f16

@@ -53,6 +53,12 @@ def test_calls_fit_and_use_the_matrix_units(arch, kind, arguments):
     assert re.search(r"\bHG?MMA\b", binary.assembly) and binary.spilled_bytes <= 512
 
 
+def test_wide_heads_from_an_f8_cache_spill_nothing():
+    cache = empty(8, 8192, 1, 512, dtype=torch.float8_e4m3fn)
+    binary, _ = compile_call("sm_90", empty(8, 1, 16, 512), cache, cache, cache_seqlens=integers(8))
+    assert binary.spilled_bytes == 0
+
+
 def narrow(depth, channels, dtype=torch.bfloat16):
     q, k, v = (empty(2, 70, *x, dtype=dtype) for x in ((7, depth), (1, depth), (1, channels)))
     return {"q": q, "k": k, "v": v}
