@@ -496,20 +496,10 @@ class AwaitInputsOp(IRDLOperation):
 Blockwise = Dialect(
     "blockwise",
     [
-        *(PairOp, UnpairOp, InterleaveOp),
-        *(
-            KernelOp,
-            LaunchOp,
-            DescribeOp,
-            ProgramIdOp,
-            RangeOp,
-            BroadcastOp,
-            TransposeOp,
-            CompareOp,
-            SelectOp,
-        ),
-        *(AlignOp, BarrierOp, CumulativeSumOp, FractionOp, PrefetchOp),
-        *(DotOp, ReduceOp, LoadOp, StoreOp, LoadBlockOp, OpenCounterOp, ArriveOp, AwaitInputsOp),
+        *(KernelOp, LaunchOp, DescribeOp, AlignOp, PairOp),
+        *(ProgramIdOp, RangeOp, BroadcastOp, TransposeOp, CompareOp, SelectOp, UnpairOp, InterleaveOp),
+        *(DotOp, ReduceOp, CumulativeSumOp, FractionOp),
+        *(LoadOp, StoreOp, PrefetchOp, LoadBlockOp, BarrierOp, OpenCounterOp, ArriveOp, AwaitInputsOp),
     ],
     [DescriptorType],
 )

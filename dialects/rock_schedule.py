@@ -39,6 +39,10 @@ class Schedule:
     writes_first: int = 0
     """1 if appended keys are written by a launch of their own, as they always are with `consumers`."""
 
+    @property
+    def appends_separately(self) -> bool:
+        return bool(self.writes_first or self.consumers)
+
 
 @irdl_attr_definition
 class ScheduleAttr(Data[Schedule]):

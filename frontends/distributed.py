@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from .attention import attend_locally
 from .merge import merge_stacked
-from .signature import Options, Tensors, output_shapes, signature_of
+from .signature import Options, Tensors, output_shapes, require, signature_of
 
 Mod = Callable[..., Any] | None
 
@@ -54,38 +54,33 @@ _with_mods: Callable[..., Any] = torch.compiler.disable(
 )
 
 
-def _require(condition: object, message: str) -> None:
-    """What is required is the same on all ranks, so that none is left waiting for the others."""
-    if not condition:
-        raise ValueError(f"attention: {message}")
-
-
 def _sharded_axis(x: Tensor, axes: str, dimension: int) -> str | None:
     placement = x.placements[dimension] if isinstance(x, DTensor) else None
     return axes[placement.dim] if type(placement) is Shard else None
 
 
 class _Share:
-    """This rank's share of the work. Axes are named by the letters of signature.py."""
+    """This rank's share of the work. Axes are named by the letters of signature.py.
+
+    What it requires is the same on all ranks, so that none is left waiting for the others.
+    """
 
     def __init__(self, tensors: Tensors, axes: dict[str, str]):
         meshes = [x.device_mesh for x in tensors if isinstance(x, DTensor)]
         self.mesh, self.axes = meshes[0], axes
-        _require(all(mesh == self.mesh for mesh in meshes), "the DTensors must be on one device mesh")
+        require(all(mesh == self.mesh for mesh in meshes), "the DTensors must be on one device mesh")
         self.coordinate = self.mesh.get_coordinate() or []
-        _require(self.coordinate, "this rank is not in the device mesh")
+        require(self.coordinate, "this rank is not in the device mesh")
         self.sizes = dict(zip(axes["q"] + axes["k"], (*tensors.q.shape, *tensors.k.shape), strict=True))
         self.is_written = tensors.k_new is not None
         self.split = [self._split_by(tensors, dimension) for dimension in range(self.mesh.ndim)]
         """For each dimension of the mesh, the axis that it divides: b, h, k or None."""
 
         is_ragged = tensors.cu_seqlens_q is not None
-        _require(not is_ragged or {*self.split} <= {"h", None}, "a ragged batch can be sharded only by head")
-        _require(
-            not (self.is_written and "k" in self.split), "k_new cannot go to a cache sharded by position"
-        )
+        require(not is_ragged or {*self.split} <= {"h", None}, "a ragged batch can be sharded only by head")
+        require(not (self.is_written and "k" in self.split), "k_new cannot go to a cache sharded by position")
         ranks, heads, groups = self._ranks(self._dimensions("h")), self.sizes["h"], self.sizes["g"]
-        _require(
+        require(
             heads % ranks == 0 and (groups % ranks == 0 or ranks % groups == 0),
             f"{heads} heads with {groups} K/V heads cannot be shared evenly by {ranks} ranks",
         )
@@ -97,9 +92,7 @@ class _Share:
     def _split_by(self, tensors: Tensors, dimension: int) -> str | None:
         """The cache decides, since it is what must not move."""
         if (axis := _sharded_axis(tensors.k, self.axes["k"], dimension)) is not None:
-            _require(
-                axis in "bgk", "k can be sharded only by batch, head or position, and pages only by head"
-            )
+            require(axis in "bgk", "k can be sharded only by batch, head or position, and pages only by head")
             return axis.replace("g", "h")
         axis = _sharded_axis(tensors.q, self.axes["q"], dimension)
         return axis if axis in ("b", "h") else None
@@ -130,19 +123,19 @@ class _Share:
         held = [self._fitting_dimensions(x, axes, axis) for axis in axes]
         if name in ("k", "v") and self.is_written:
             is_own = sum(map(len, held)) == len(self.split) - self.split.count(None)
-            _require(
+            require(
                 is_own, f"with k_new, {name} must be sharded like q, or its replicas would come to differ"
             )
         if isinstance(x, DTensor):
             shards = {n: Shard(place) for place, dimensions in enumerate(held) for n in dimensions}
             placements = tuple(shards.get(n, Replicate()) for n in range(self.mesh.ndim))
             if placements != tuple(x.placements):
-                _require(name not in ("k", "v"), f"{name} must be placed as {placements}, not {x.placements}")
+                require(name not in ("k", "v"), f"{name} must be placed as {placements}, not {x.placements}")
                 x = x.redistribute(placements=placements)
             x = x.to_local()
         for place, axis in enumerate(axes):
             first, count = self._span(shape[place], held[place])
-            _require(x.shape[place] == count, f"the shards of {name} must have the sizes of torch.chunk")
+            require(x.shape[place] == count, f"the shards of {name} must have the sizes of torch.chunk")
             if axis in self.spans and self.spans[axis] != (first, count):
                 x = x.narrow(place, self.spans[axis][0] - first, self.spans[axis][1])
         return x

@@ -90,7 +90,7 @@ def signature_of(tensors: Tensors, captured: list[Tensor], integers: int, option
     check("q", FLOATS, q_order.translate(of_queries))
     check("cu_seqlens_q", _INTEGERS, "B")
     if "B" in check.sizes:
-        _require(check.sizes["B"] > 0, "cu_seqlens_q is empty; with no sequences it is [0]")
+        require(check.sizes["B"] > 0, "cu_seqlens_q is empty; with no sequences it is [0]")
         check.sizes["b"] = check.sizes["B"] - 1
     check("k", (dtype, *NARROW), k_axes)
     check("v", (dtype, *NARROW), v_axes)
@@ -113,21 +113,19 @@ def signature_of(tensors: Tensors, captured: list[Tensor], integers: int, option
     check("rotary_sin", FLOATS, "rc")
 
     sizes = check.sizes
-    _require(sizes["g"] > 0 and sizes["h"] % sizes["g"] == 0, "the K/V heads must divide the heads of q")
+    require(sizes["g"] > 0 and sizes["h"] % sizes["g"] == 0, "the K/V heads must divide the heads of q")
     for axis in "de":
-        _require(0 < sizes[axis] <= MAX_HEAD_SIZE, f"the {_AXES[axis]} must be 1 to {MAX_HEAD_SIZE}")
-    _require(0 < 2 * sizes.get("c", 0.5) <= sizes["d"], "rotary_cos must have 1 to head size / 2 columns")
+        require(0 < sizes[axis] <= MAX_HEAD_SIZE, f"the {_AXES[axis]} must be 1 to {MAX_HEAD_SIZE}")
+    require(0 < 2 * sizes.get("c", 0.5) <= sizes["d"], "rotary_cos must have 1 to head size / 2 columns")
     if "r" in sizes:  # the lengths are on the device, so any position in the cache may come up
-        _require(
-            sizes["r"] >= max(sizes["k"], 1), "rotary_cos must have a row for each position of the cache"
-        )
+        require(sizes["r"] >= max(sizes["k"], 1), "rotary_cos must have a row for each position of the cache")
     # A single query is worth a kernel of its own.
     static = [
         (x, n) for x, n in sizes.items() if x in _STATIC or (x == "q" and isinstance(n, int) and n == 1)
     ]
     for x in captured:
-        _require(x.dtype in ELEMENT_TYPES, f"a score_mod or mask_mod cannot read a tensor of {x.dtype}")
-        _require(
+        require(x.dtype in ELEMENT_TYPES, f"a score_mod or mask_mod cannot read a tensor of {x.dtype}")
+        require(
             x.ndim == 0 or x.device == tensors.q.device,
             f"a score_mod or mask_mod reads a tensor on {x.device}, but q is on {tensors.q.device}",
         )
@@ -148,7 +146,7 @@ def _place(argument: Argument) -> int:
     return Tensors._fields.index(argument.name)
 
 
-def _require(condition: object, message: str) -> None:
+def require(condition: object, message: str) -> None:
     if not condition:
         raise ValueError(f"attention: {message}")
 
@@ -165,26 +163,24 @@ def _check_options(tensors: Tensors, options: Options) -> None:
         *(("rotary_cos", "rotary_sin"), ("rotary_sin", "rotary_cos"), ("rotary_cos", "k_new")),
         ("cu_seqlens_k", "cu_seqlens_q"),
     ):
-        _require(name not in given or needed in given, f"{name} needs {needed}")
+        require(name not in given or needed in given, f"{name} needs {needed}")
     q_order, k_order, v_order = options.layout.split("_")
-    _require(("t" in q_order) == ("cu_seqlens_q" in given), "q is thd if and only if cu_seqlens_q is given")
+    require(("t" in q_order) == ("cu_seqlens_q" in given), "q is thd if and only if cu_seqlens_q is given")
     for order in (k_order, v_order):
-        _require(
+        require(
             ("t" in order) == ("cu_seqlens_k" in given),
             "k and v are thd if and only if cu_seqlens_k is given",
         )
     for name in given & {"page_table", "cache_seqlens"}:
-        _require("cu_seqlens_k" not in given, f"{name} cannot be combined with cu_seqlens_k")
+        require("cu_seqlens_k" not in given, f"{name} cannot be combined with cu_seqlens_k")
     for name in given & {"bias", "mask"}:
-        _require("cu_seqlens_q" not in given, f"with cu_seqlens_q, give {name} as a score_mod or mask_mod")
+        require("cu_seqlens_q" not in given, f"with cu_seqlens_q, give {name} as a score_mod or mask_mod")
     for name in "kv":
         is_narrow = getattr(tensors, name).dtype in NARROW
-        _require(is_narrow or f"{name}_scale" not in given, f"{name}_scale is for a {name} of 8 bits")
-    _require(
-        min(options.left, options.right) >= -1, "a side of window_size is at least 0, or -1 for no limit"
-    )
-    _require(0 <= options.softcap < math.inf, "softcap must be positive and finite, or 0 for none")
-    _require(math.isfinite(options.softmax_scale or 0), "softmax_scale must be finite")
+        require(is_narrow or f"{name}_scale" not in given, f"{name}_scale is for a {name} of 8 bits")
+    require(min(options.left, options.right) >= -1, "a side of window_size is at least 0, or -1 for no limit")
+    require(0 <= options.softcap < math.inf, "softcap must be positive and finite, or 0 for none")
+    require(math.isfinite(options.softmax_scale or 0), "softmax_scale must be finite")
 
 
 class _Checker:
@@ -205,9 +201,9 @@ class _Checker:
         if (x := getattr(self.tensors, name)) is None:
             return
         check_is_dense(name, x)
-        _require(x.dtype in dtypes, f"{name} must be {' or '.join(map(str, dtypes))}, not {x.dtype}")
+        require(x.dtype in dtypes, f"{name} must be {' or '.join(map(str, dtypes))}, not {x.dtype}")
         device = self.tensors.q.device
-        _require(x.device == device, f"{name} is on {x.device}, but q is on {device}")
+        require(x.device == device, f"{name} is on {x.device}, but q is on {device}")
         lacks_axes = broadcast and x.ndim < len(axes) and not (whole and x.ndim)
         own = axes[len(axes) - x.ndim :] if lacks_axes else axes
         found = ""
@@ -217,7 +213,7 @@ class _Checker:
             found += axis if fits else "1" if is_one else ""
         if len(own) != x.ndim or len(found) != x.ndim:
             wanted = ", ".join(_AXES[a] + f" = {self.sizes.get(a)}" * (a in self.sizes) for a in axes)
-            _require(
+            require(
                 False,
                 f"{name} must {'broadcast to' if broadcast else 'be'} [{wanted}], but is {list(x.shape)}",
             )

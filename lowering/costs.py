@@ -173,10 +173,6 @@ def estimate(schedule: Schedule, work: Workload, target: Target) -> float:
     slowness = (6 if bytes_of(problem.op.values) == 4 else 1) * (1.6 if schedule.rows < 64 else 1)
     matrix = 2 * schedule.rows * keys * width * slowness / _MATRIX_OPERATIONS
     softmax = schedule.rows * keys / _SCORES
-    in_pairs = element_of(problem.v.value) == FLOAT8 and schedule.rows < WARPGROUP_ROWS
-    widening = (bytes_of(problem.v.value) == 1) / (_WIDENED_IN_PAIRS if in_pairs else _WIDENED)
-    if not schedule.consumers:
-        softmax += keys * width * max(problem.is_paged / _PAGED, widening)
 
     if schedule.consumers:
         # Several warpgroups hide most of the shorter job behind the longer one.
@@ -186,6 +182,9 @@ def estimate(schedule: Schedule, work: Workload, target: Target) -> float:
         step *= 1 if key_value_views(problem) else _BY_THREADS
         return _LAUNCH + _makespan(steps * step + 0.4 + 0.4 * schedule.consumers, tiles, processors)
 
+    in_pairs = element_of(problem.v.value) == FLOAT8 and schedule.rows < WARPGROUP_ROWS
+    widening = (bytes_of(problem.v.value) == 1) / (_WIDENED_IN_PAIRS if in_pairs else _WIDENED)
+    softmax += keys * width * max(problem.is_paged / _PAGED, widening)
     programs = tiles * schedule.splits
     resident = min(resident_programs(schedule, problem, target), -(-programs // processors))
     alone = resident < 2

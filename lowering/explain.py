@@ -118,7 +118,7 @@ def _fused(problem: Problem, schedule: Schedule) -> list[str]:
         f"schedule: {kind}; {schedule.rows} rows x {schedule.keys} keys per tile, {workers},"
         f" {schedule.stages} stage(s)" + ", TMA loads" * (schedule.descriptors and not problem.is_paged)
     )
-    if problem.appended is not None and (schedule.writes_first or schedule.consumers):
+    if problem.appended is not None and schedule.appends_separately:
         lines.append("a launch of its own writes the new keys first")
     return lines + _visited_tiles(problem, schedule)
 

@@ -61,7 +61,7 @@ def _lower(problem: Problem, schedule: Schedule, target: Target, kernels: _Kerne
         raise error_at(
             problem.op, f"{problem.op.name}: its kind of schedule cannot serve this problem on {target.name}"
         )
-    if problem.appended is not None and (schedule.writes_first or schedule.consumers):
+    if problem.appended is not None and schedule.appends_separately:
         writing = WritingKernel(problem, target)
         problem = writing.what_is_left(*kernels.launch(writing, "write"))
     built = _build(problem, schedule, target)

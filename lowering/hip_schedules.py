@@ -13,13 +13,9 @@ from ..dialects.types import shape_of
 from .costs import Workload
 from .placement import BLOCK, EXCHANGE_BYTES, buffers_for, is_worth_lds, lds_tile_bytes
 from .problem import Problem, bytes_of
-from .schedules import ranked_with_tiles
+from .schedules import FEW_ROWS, ranked_with_tiles, shrunk_until
 from .targets import Target
 from .tile_sizes import padded, padded_head_sizes
-
-_FEW_ROWS = 64
-_SHRINKING = (("stages", 2), ("keys", 32), ("rows", 64), ("keys", BLOCK), ("rows", BLOCK), ("stages", 1))
-"""What gives way until the tiles fit in LDS, and how far."""
 
 
 def choose_hip_schedule(problem: Problem, target: Target) -> Schedule:
@@ -52,7 +48,7 @@ def _largest_tiles(work: Workload, target: Target) -> Schedule:
     rows = min(padded(work.rows), 128 if is_tall else 64)
     if not target.is_amd:
         keys = 64 if size <= 256 or rows == 128 else 32 if size <= 1024 else BLOCK
-        return Schedule(rows, keys, stages=3 if work.rows <= _FEW_ROWS else 2)
+        return Schedule(rows, keys, stages=3 if work.rows <= FEW_ROWS else 2)
     keys = 64 if size <= 128 else 32 if size <= 512 else BLOCK
     if target.matrix_instruction == "v_wmma" and element == 4:
         keys = BLOCK  # WMMA takes no f32, and plain products make long code
@@ -64,7 +60,7 @@ def _with_waves(tiling: Schedule, problem: Problem, target: Target) -> Schedule:
 
     On NVIDIA that leaves a wave 32 rows of a tall tile, so that what it reads from LDS serves two products.
     """
-    on_amd, on_nvidia = 64 if target.lanes == 64 else 32, 128 if tiling.rows > _FEW_ROWS else 64
+    on_amd, on_nvidia = 64 if target.lanes == 64 else 32, 128 if tiling.rows > FEW_ROWS else 64
     sums = tiling.rows * padded_head_sizes(problem)[1] // (4 * target.lanes)
     return replace(tiling, warps=8 if sums > (on_amd if target.is_amd else on_nvidia) else 4)
 
@@ -73,13 +69,11 @@ def _fitted(tiling: Schedule, problem: Problem, target: Target) -> Schedule:
     width = problem.likely.keys.width
     keys = min(tiling.keys, padded(width))
     tiling = replace(tiling, keys=keys, stages=min(tiling.stages, max(-(-width // keys), 1) + 1))
-    tiling = _with_waves(tiling, problem, target)
-    for name, floor in _SHRINKING:
-        while getattr(tiling, name) > floor and _lds_bytes(tiling, problem, target) > target.shared_memory:
-            size = getattr(tiling, name)
-            tiling = replace(tiling, **{name: size - 1 if name == "stages" else size // 2})
-            tiling = _with_waves(tiling, problem, target)
-    return tiling
+
+    def fits(tiles: Schedule) -> bool:
+        return _lds_bytes(_with_waves(tiles, problem, target), problem, target) <= target.shared_memory
+
+    return _with_waves(shrunk_until(fits, tiling), problem, target)
 
 
 def _lds_bytes(tiling: Schedule, problem: Problem, target: Target) -> int:

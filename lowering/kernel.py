@@ -247,9 +247,8 @@ class Kernel:
             return {"qk": state["qk"] + part.dot(q, k, K)}
 
         nothing = {"qk": zeros(self.b, rows.axis, *axes_of(keys))}
-        return self.b.loop("first_depth", ZERO, const(self.problem.head_size), _PART_OF_HEAD, nothing, add)[
-            "qk"
-        ]
+        whole = self.b.loop("first_depth", ZERO, const(self.problem.head_size), _PART_OF_HEAD, nothing, add)
+        return whole["qk"]
 
     def finish(self, rows: Rows, state: State, sums: Sequence[tuple[int, Expr]] = ()) -> None:
         """Stores the results. `sums` is `acc` in pieces, each with its first channel."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..analysis.expr import TRUE
@@ -23,7 +23,7 @@ from .tile_sizes import padded, padded_head_sizes, pieces_width
 from .tile_tests import leaves_one_run
 from .warp_specialized import consumer_registers, fits_hopper
 
-_FEW_ROWS = 64
+FEW_ROWS = 64
 _MOSTLY_DECODES = 256
 """A ragged batch with no more rows than this to a group, on average, waits mainly for memory."""
 _HIDDEN_PROMPT = 4096
@@ -57,12 +57,12 @@ def _ranked(work: Workload, target: Target, wide: bool) -> Iterator[Schedule]:
     if target.is_amd:
         tilings = amd_tilings(problem, work.rows, target)
     else:
-        tilings = [_decode_tiles(work)] if work.rows <= _FEW_ROWS else list(_prefill_tiles(problem, target))
+        tilings = [_decode_tiles(work)] if work.rows <= FEW_ROWS else list(_prefill_tiles(problem, target))
     if wide:
         tilings += [variant for tiling in tilings for variant in _variants(tiling)]
-    tilings = [_shrunk_to_fit(tiling, problem, target) for tiling in tilings]
+    tilings = [shrunk_until(lambda x: fits(x, problem, target), tiling) for tiling in tilings]
     found = [schedule for tiling in tilings for schedule in _splits(tiling, work, target)]
-    if work.rows > _FEW_ROWS and not target.is_amd:
+    if work.rows > FEW_ROWS and not target.is_amd:
         special = (*_bands(problem, target), *_hoppers(work, target))
         found += [x for x in special if fits(x, problem, target)]
     return _by_estimate(found, work, target)
@@ -89,7 +89,7 @@ def _has_prompts(work: Workload) -> bool:
     """A ragged batch may hide one among many decode requests."""
     problem = work.problem
     sequences = 0 if problem.ragged is None else work.groups // problem.ragged.kv_heads
-    return work.rows > _FEW_ROWS or (work.rows - problem.members) * sequences > _HIDDEN_PROMPT
+    return work.rows > FEW_ROWS or (work.rows - problem.members) * sequences > _HIDDEN_PROMPT
 
 
 def _decode_tiles(work: Workload) -> Schedule:
@@ -180,10 +180,10 @@ def _hoppers(work: Workload, target: Target) -> Iterator[Schedule]:
             yield deeper if fits(deeper, problem, target, spare=0 if decodes else 32768) else schedule
 
 
-def _shrunk_to_fit(schedule: Schedule, problem: Problem, target: Target) -> Schedule:
+def shrunk_until(is_small_enough: Callable[[Schedule], bool], schedule: Schedule) -> Schedule:
     floors = (("stages", 2), ("keys", 32), ("rows", 64), ("keys", 16), ("rows", 16), ("stages", 1))
     for name, floor in floors:
-        while getattr(schedule, name) > floor and not fits(schedule, problem, target):
+        while getattr(schedule, name) > floor and not is_small_enough(schedule):
             size = getattr(schedule, name)
             schedule = replace(schedule, **{name: size - 1 if name == "stages" else size // 2})
     return schedule
@@ -213,9 +213,7 @@ def _for_uneven_lengths(best: Schedule, work: Workload, target: Target) -> Itera
     """Equal numbers of splits even out only over several waves. Else they are dealt by length."""
     problem, processors = work.problem, target.multiprocessors
     most = _most_splits(work, MIN_KEYS_PER_SPLIT)
-    if not (
-        work.is_ragged and most >= 8 and problem.rows.hi <= _FEW_ROWS and can_balance(problem, best.rows)
-    ):
+    if not (work.is_ragged and most >= 8 and problem.rows.hi <= FEW_ROWS and can_balance(problem, best.rows)):
         return
     if work.groups > MAX_BALANCED_GROUPS or not (problem.groups.is_const or work.bounds_groups):
         return
@@ -244,5 +242,5 @@ def _interleave(schedule: Schedule, work: Workload, target: Target) -> int:
     if schedule.consumers:  # its work list asks the cache itself, at the run-time length
         return _MOST_INTERLEAVED
     in_cache = target.cache / max(min(problem.likely.keys.width, work.length) * key_bytes(problem), 1)
-    fitting = max(problem.op.numHeadsKV.value.data, 8) if work.rows <= _FEW_ROWS else in_cache / 4
+    fitting = max(problem.op.numHeadsKV.value.data, 8) if work.rows <= FEW_ROWS else in_cache / 4
     return max(n for n in divisors(static_factor(problem.groups)) if n <= max(fitting, 1))

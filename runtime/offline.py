@@ -19,8 +19,8 @@ from xdsl.dialects.func import FuncOp
 
 from ..dialects.types import element_of, shape_of
 from ..lowering.emit.module import kernel_names, print_module
-from ..lowering.emit.torch_calls import torch_dtype
 from ..lowering.targets import Target
+from .arrays import torch_type
 from .cache import load_source
 
 
@@ -38,7 +38,7 @@ def placeholders(function: FuncOp, extent: int = 1) -> list[torch.Tensor]:
     return [
         torch.empty(
             [extent if n == DYNAMIC_INDEX else n for n in shape_of(x)],
-            dtype=getattr(torch, torch_dtype(element_of(x)).removeprefix("torch.")),
+            dtype=torch_type(element_of(x)),
             device="meta",
         )
         for x in function.args

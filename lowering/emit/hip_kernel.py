@@ -33,6 +33,7 @@ from ..problem import bytes_of
 from ..targets import Target
 from .hip_expressions import Binds, Text, expression
 from .hip_text import CppLines, CppNames, cpp_type
+from .triton_kernel import default_name
 
 _LONGEST_INLINED = 200
 _AT = "at.row", "at.column"
@@ -126,7 +127,7 @@ class _KernelPrinter:
 
     def _name(self, value: SSAValue, name: str | None = None) -> str:
         """Gives a value a variable."""
-        name = self.variables[value] = name or self.names.fresh(value.name_hint or _default_name(value))
+        name = self.variables[value] = name or self.names.fresh(value.name_hint or default_name(value))
         coordinates = ["{0}", "{1}"][: len(shape_of(value))]
         if value in self.places.held:
             self.texts[value] = Text(f"{name}[at]")
@@ -420,10 +421,3 @@ class _KernelPrinter:
             self.lines.lines.pop()
             with self._braced("} else"):
                 self._body(otherwise, branch.results)
-
-
-def _default_name(value: SSAValue) -> str:
-    op = value.owner
-    if isinstance(op, blockwise.LoadOp):
-        return f"{op.buffer.name_hint or 'input'}_{'tile' if shape_of(value) else 'entry'}"
-    return "is_last" if isinstance(op, blockwise.ArriveOp) else "t"

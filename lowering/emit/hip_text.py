@@ -15,7 +15,6 @@ from ...dialects.diagnostics import error_at
 from .python_text import Lines, Names, comment_lines
 
 _FLOATS: dict[Attribute, str] = {FLOAT8: "f8", f16: "f16", bf16: "bf16", f32: "f32", f64: "f64"}
-NARROW_FLOATS = (FLOAT8, f16, bf16)
 
 _KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
     char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit

@@ -86,7 +86,7 @@ class KernelPrinter:
         if _is_inlined(op) and (len(text.code) < _LONGEST_INLINED or isinstance(op, blockwise.BroadcastOp)):
             self.texts[result] = text
             return
-        name = self.names.fresh(result.name_hint or _default_name(op))
+        name = self.names.fresh(result.name_hint or default_name(result))
         self.lines.add(f"{name} = {text.code}")
         self.texts[result] = replace(text, code=name, binds=Binds.ATOM)
 
@@ -211,7 +211,8 @@ def _is_inlined(op: Operation) -> bool:
     return len(users) == 1 and users[0].parent is op.parent
 
 
-def _default_name(op: Operation) -> str:
+def default_name(value: SSAValue) -> str:
+    op = value.owner
     if isinstance(op, blockwise.LoadOp):
-        return f"{op.buffer.name_hint or 'input'}_{'tile' if shape_of(op.result) else 'entry'}"
+        return f"{op.buffer.name_hint or 'input'}_{'tile' if shape_of(value) else 'entry'}"
     return "is_last" if isinstance(op, blockwise.ArriveOp) else "t"
