@@ -19,6 +19,7 @@ from ..dialects.diagnostics import CompileError, error_at, verify, where
 from ..dialects.functions import entry_function
 from ..dialects.parser import load, parse
 from ..lowering.emit.module import kernel_names, launched_kernels, print_module
+from ..lowering.emit.python_scalars import DIVISION_BY_ZERO
 from ..lowering.pipeline import fuse, lower
 from ..lowering.rock_to_gridwise import assign_schedules
 from .cache import load_source
@@ -85,6 +86,8 @@ class CompiledGraph:
                 return self._launch(device, arguments)
         except ValueError as error:
             raise self._refusal(str(error)) from None
+        except ZeroDivisionError:
+            raise self._refusal(DIVISION_BY_ZERO) from None
         except Exception as error:
             if getattr(error, "name", None) != "shared memory":  # Triton's OutOfResources
                 raise

@@ -22,9 +22,11 @@ from ..problem import bytes_of
 from .hip_expressions import Text, expression
 from .hip_kernel import PrintedKernel, passed_extents
 from .hip_text import CppLines, CppNames, cpp_type, string_literal
+from .python_scalars import DIVISION_BY_ZERO
 
 _SAME_BYTES = ("tosa.reshape", "tosa.identity", "tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
 """Ops whose dense result is their dense operand."""
+_DIVISIONS = ("arith.divsi", "arith.remsi", "arith.floordivsi", "arith.ceildivsi")
 _SCRATCH_ALIGNMENT = 256
 
 
@@ -128,6 +130,8 @@ class Launcher:
         text = expression(op, [self.texts[x] for x in op.operands]) if is_plain else None
         if text is None:
             raise error_at(op, f"{op.name} cannot be emitted in a HIP C++ launcher")
+        if op.name in _DIVISIONS and not constant_array(op.operands[1].owner):
+            self.arithmetic.append(_check(f"!{self.texts[op.operands[1]].code}", DIVISION_BY_ZERO))
         if op.operands:
             name = self.names.fresh(op.results[0].name_hint or "n")
             self.arithmetic.append(

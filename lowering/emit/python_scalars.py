@@ -7,6 +7,8 @@ from xdsl.ir import Operation, SSAValue
 
 from ...reference.properties import number
 
+DIVISION_BY_ZERO = "the graph divides a size by 0"
+
 _TEMPLATES = {
     "arith.addi": "{} + {}",
     "arith.subi": "{} - {}",

@@ -112,3 +112,14 @@ def test_names_and_messages_stay_text(hip):
     torch.testing.assert_close(library(x, x, 1), (x @ x).softmax(-1) @ x, rtol=1e-4, atol=1e-5)
     with pytest.raises(ValueError, match=re.escape('"); abort(); // ??/ {0} \\ \n\u00e9')):
         library(x, x, 2)
+
+
+@pytest.mark.parametrize("division", ["divsi", "remsi", "floordivsi", "ceildivsi"])
+def test_a_division_by_zero_is_refused_as_in_python(division):
+    text = ODD_NAMES.replace("%EOF = arith.cmpi sle, %lds,", "%EOF = arith.cmpi sle, %part,").replace(
+        "  %EOF =", f"  %part = arith.{division} %one, %lds : index\n  %EOF ="
+    )
+    x = noise(1, 16, 16, dtype=torch.float32)
+    for graph in (emulated(parse(text), "gfx942"), attnc.compile(text)):
+        with pytest.raises(ValueError, match="the graph divides a size by 0"):
+            graph(x, x, 0)
