@@ -4,6 +4,8 @@ A tile is a small static tensor. Elementwise work on it is `arith` and `math`, a
 Nothing here is about attention.
 """
 
+from enum import IntEnum
+
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
     DenseArrayBase,
@@ -484,6 +486,45 @@ class ArriveOp(IRDLOperation):
     assembly_format = "$counters `[` $index `]` `of` $count attr-dict `:` type(operands)"
 
 
+MOST_TO_MEET = 255
+
+
+class Duty(IntEnum):
+    """What is left for a program to do after a `meet`."""
+
+    NONE, SHARE, WHOLE = range(3)
+
+
+@irdl_op_definition
+class CheckInOp(IRDLOperation):
+    """Like `open_counter`, but for `meet`. It also tells the others that this program has started."""
+
+    name = "blockwise.check_in"
+
+    counters = operand_def(MemRefType.constr(i64))
+    index = operand_def()
+    found = operand_def(i64)
+
+    assembly_format = OpenCounterOp.assembly_format
+
+
+@irdl_op_definition
+class MeetOp(IRDLOperation):
+    """Like `arrive`, but it waits for the others if all have checked in. It gives a `Duty`.
+
+    That is then `SHARE`, and else `NONE`. If any may not have waited, the last gets `WHOLE`.
+    """
+
+    name = "blockwise.meet"
+
+    counters = operand_def(MemRefType.constr(i64))
+    index = operand_def()
+    count = operand_def(i32)
+    duty = result_def(i32)
+
+    assembly_format = ArriveOp.assembly_format
+
+
 @irdl_op_definition
 class AwaitInputsOp(IRDLOperation):
     """A kernel with this op may start while the one before it ends. It touches no memory until here."""
@@ -499,7 +540,8 @@ Blockwise = Dialect(
         *(KernelOp, LaunchOp, DescribeOp, AlignOp, PairOp),
         *(ProgramIdOp, RangeOp, BroadcastOp, TransposeOp, CompareOp, SelectOp, UnpairOp, InterleaveOp),
         *(DotOp, ReduceOp, CumulativeSumOp, FractionOp),
-        *(LoadOp, StoreOp, PrefetchOp, LoadBlockOp, BarrierOp, OpenCounterOp, ArriveOp, AwaitInputsOp),
+        *(LoadOp, StoreOp, PrefetchOp, LoadBlockOp, BarrierOp, AwaitInputsOp),
+        *(OpenCounterOp, ArriveOp, CheckInOp, MeetOp),
     ],
     [DescriptorType],
 )

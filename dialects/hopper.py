@@ -19,6 +19,7 @@ from xdsl.dialects.builtin import (
     f32,
     i1,
     i32,
+    i64,
 )
 from xdsl.ir import Attribute, Data, Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import (
@@ -46,6 +47,7 @@ from .types import element_of, require, shape_of
 WARPGROUP_ROWS = 64
 MAX_RINGS, MAX_SLOTS = 2, 4
 """Each slot takes one of the 16 barriers that a program has."""
+MOST_TICKETS = 2**24
 
 
 @dataclass(frozen=True, order=True)
@@ -239,6 +241,18 @@ class GiveTurnOp(IRDLOperation):
 
 
 @irdl_op_definition
+class TakeTicketOp(IRDLOperation):
+    """Gives 0, 1, 2 and so on, over all programs. The i64 may be uninitialised, if just `count` are taken."""
+
+    name = "hopper.take_ticket"
+
+    counters = operand_def(MemRefType.constr(i64))
+    index = operand_def(i32)
+    count = operand_def(i32)
+    ticket = result_def(i32)
+
+
+@irdl_op_definition
 class TileBuffersOp(IRDLOperation):
     """Room for some tiles, one to a slot."""
 
@@ -418,7 +432,7 @@ Hopper = Dialect(
     [
         *(SpecializeOp, RingOp, BlockBuffersOp, ClaimOp, FetchBlockOp, AwaitFullOp, ReleaseOp, SlotOp),
         *(AwaitTurnOp, GiveTurnOp, TileBuffersOp, RescaleOp, FetchTileOp, AwaitTilesOp, ReadOp, RelayoutOp),
-        HandOnOp,
+        *(HandOnOp, TakeTicketOp),
         *(PackOp, UnpackOp, ShareOp, JoinTotalsOp, RaisePeakOp, ComputeFirstOp, StartDotOp, AwaitDotsOp),
     ],
     [LayoutAttr, SharedType, PendingType, RingType],

@@ -36,12 +36,16 @@ def write_new_keys(kernel: Kernel, rows: Rows, start: Expr, end: Expr, has_share
     def write(key: Expr, _: State) -> State:
         wanted = b.let("new_keys", key + b.lanes(axis))
         keys = b.let("written_keys", minimum(wanted, end - 1), lo=0)
+        stores = []
         for which in (K, V):
             lanes, inside, at = kernel.head_lanes(which)
             at |= {problem.key: keys}
             stored = (problem.k, problem.v)[which].at(rows.bindings | at)
             element, has_room = (rows.at(x[which], at) for x in (new.elements, new.has_room))
-            b.store(element, stored, (axis, lanes), (wanted < end) & inside & has_room)
+            stores.append((element, stored, (axis, lanes), (wanted < end) & inside & has_room))
+            b.start_loads(element)
+        for store in stores:
+            b.store(*store)
         return {}
 
     b.loop("first_written", start, end, axis.size, {}, write)

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import IntegerAttr, UnitAttr
 from xdsl.ir import SSAValue
 
 from ..analysis.algebra import all_of, substitute
-from ..analysis.expr import Expr, loads_in
+from ..analysis.expr import Expr
 from ..analysis.layout import Access
 from ..dialects import blockwise, hopper
 from ..dialects.hopper import Layout
@@ -139,8 +139,7 @@ class ThreadFeed(Feed):
                 layout = Layout("lines", min(width, 64))
                 keys, lanes = keys_in(layout), b.lanes(Axis(HEAD, width, layout)) + offset
                 access = source.at({problem.group: work.group, problem.key: keys, inner: lanes})
-                for entry in loads_in(*access.index):  # they arrive while the slot is still in use
-                    b.value(entry)
+                b.start_loads(*access.index)  # they arrive while the slot is still in use
                 copies.append((access, axes_of(keys, lanes), (keys < work.end) & (lanes < inner.data)))
             self.ops.do(hopper.ClaimOp, self.rings[which], step, 0)
             for copy, buffers in zip(copies, self.buffers[which], strict=True):

@@ -12,12 +12,13 @@ from xdsl.dialects.builtin import TensorType, bf16, f16, f32, i32
 from xdsl.ir import Attribute, SSAValue
 
 from ..analysis.algebra import apply, ceildiv, maximum, minimum, narrow, select
-from ..analysis.expr import TRUE, ZERO, Expr, Index, Kind, const, loads_in
+from ..analysis.expr import FALSE, TRUE, ZERO, Expr, Index, Kind, Operand, const, loads_in
 from ..analysis.integers import static_factor
 from ..analysis.layout import Access
 from ..analysis.tracer import access_of
 from ..dialects import blockwise
 from ..dialects.constants import FLOAT8
+from ..dialects.diagnostics import error_at
 from ..dialects.rock_schedule import Schedule
 from ..dialects.types import element_of
 from ..passes.tensors import TensorBuilder, static_shape
@@ -61,7 +62,7 @@ class Kernel:
         self.together = const(math.gcd(schedule.interleave, heads))
         self.views = key_value_views(problem) if schedule.descriptors else None
         self._descriptors: dict[tuple[str, tuple[int, ...]], Descriptor] = {}
-        self._query_factors: dict[Expr, Expr] = {}
+        self._query_factors: dict[Expr, Operand] = {}
         scale = problem.scales[V]
         self.output_scale = None if scale is None or scale.uses(problem.key, problem.channel) else scale
         """A scale that all values of a head share is applied once, at the end."""
@@ -73,7 +74,10 @@ class Kernel:
         self.require(problem.all_keys <= problem.length, f"a sequence has room for more than {MAX_KEYS} keys")
 
     def require(self, condition: Expr, message: str) -> None:
-        self.host.require(condition, f"{self.problem.op.name}: {message}")
+        op = self.problem.op
+        if condition is FALSE:
+            raise error_at(op, f"{op.name}: {message}")
+        self.host.require(condition, f"{op.name}: {message}")
 
     def from_host(self, name: str, size: Expr) -> Expr:
         """An expression of run-time extents, which the host works out once for all programs."""
@@ -172,27 +176,37 @@ class Kernel:
         return self.product_type(K) != element_of(self.problem.op.queries)
 
     def load_queries(self, rows: Rows) -> Expr:
-        q = self.stored_queries(rows)
-        return self.scaled_queries(self.fit_queries(q)) if self.must_fit_queries else q
+        return self.operand_of(self.prepare_queries(rows, self.raw_queries(rows)))
 
-    def fit_queries(self, q: Expr) -> State:
+    def prepare_queries(self, rows: Rows, raw: Expr) -> State:
+        q = self.rounded_queries(rows, raw)
+        return self._fit_queries(q) if self.must_fit_queries else {"q_operand": q}
+
+    def _fit_queries(self, q: Expr) -> State:
         """A power of two brings each row into f16's range."""
         b = self.b
         largest = b.reduce("max", apply("abs", q), self.depth)
         exponent = b.let("exponent", minimum(maximum(apply("ceil", apply("log2", largest)), -100), 128) - 14)
         q = b.relayout(q * apply("exp2", -exponent), self.product_type(K), axes_of(q), "q_in_range")
-        return {"q_in_range": q, "q_factor": b.let("q_factor", apply("exp2", exponent))}
+        return {"q_operand": q, "q_factor": b.let("q_factor", apply("exp2", exponent))}
 
-    def scaled_queries(self, fitted: State) -> Expr:
-        """An operand whose factor `dot` puts back."""
-        self._query_factors[fitted["q_in_range"]] = fitted["q_factor"]
-        return fitted["q_in_range"]
+    def operand_of(self, prepared: State) -> Expr:
+        """If it has a factor, `dot` puts that back."""
+        self._query_factors[prepared["q_operand"]] = prepared.get("q_factor", 1)
+        return prepared["q_operand"]
 
-    def stored_queries(self, rows: Rows, wanted: Expr = TRUE) -> Expr:
+    def rounded_queries(self, rows: Rows, raw: Expr) -> Expr:
+        if self.problem.computed_q is None:
+            return raw
+        q = self.b.fill(raw, (rows.axis, self.depth))
+        return self.b.relayout(q, element_of(self.problem.op.queries), axes_of(q), "q_tile")
+
+    def raw_queries(self, rows: Rows, wanted: Expr = TRUE) -> Expr:
+        """Of a Q that is computed, only the loads are issued."""
         if self.problem.computed_q is not None:
-            axis, inside, at = self.head_lanes(K)
-            q = self.b.fill(select(inside, rows.at(self.problem.computed_q, at), 0), (rows.axis, axis))
-            return self.b.relayout(q, element_of(self.problem.op.queries), axes_of(q), "q_tile")
+            _, inside, at = self.head_lanes(K)
+            self.b.start_loads(q := select(inside, rows.at(self.problem.computed_q, at), 0))
+            return q
         lanes = self._lanes(K)
         access = self.problem.q.at(rows.unclamped | {self.problem.depth: lanes})
         return self.b.load(
@@ -250,17 +264,17 @@ class Kernel:
         whole = self.b.loop("first_depth", ZERO, const(self.problem.head_size), _PART_OF_HEAD, nothing, add)
         return whole["qk"]
 
-    def finish(self, rows: Rows, state: State, sums: Sequence[tuple[int, Expr]] = ()) -> None:
+    def finish(self, rows: Rows, state: State, sums: Sequence[tuple[Operand, Expr]] = ()) -> None:
         """Stores the results. `sums` is `acc` in pieces, each with its first channel."""
         problem, factor, lse = self.problem, const(1, Kind.F32), None
         if problem.op.has_softmax:
             factor, lse = normalize(self.b, state, None if problem.sink is None else rows.at(problem.sink))
         if self.output_scale is not None:
             factor *= rows.at(self.output_scale)
-        for offset, acc in sums or [(0, state["acc"])]:
-            self.store_results(rows, acc * factor, None if offset else lse, offset)
+        for number, (offset, acc) in enumerate(sums or [(0, state["acc"])]):
+            self.store_results(rows, acc * factor, None if number else lse, offset)
 
-    def store_results(self, rows: Rows, out: Expr, lse: Expr | None, first_channel: int = 0) -> None:
+    def store_results(self, rows: Rows, out: Expr, lse: Expr | None, first_channel: Operand = 0) -> None:
         b, problem = self.b, self.problem
         if self.lse is not None and lse is not None:
             b.store(lse, self.lse.at(rows.unclamped), (rows.axis,), rows.valid)

@@ -105,10 +105,14 @@ class RaggedTiles:
         turn = tile - self._first_tile_of(sequence)
         return {"sequence": sequence, "turn": turn if self.ahead is ZERO else select(turn > 0, turn, -1)}
 
+    def used_rows(self) -> tuple[Expr, Expr]:
+        first, end = (self.ragged.start_of(x) * self.problem.members for x in (ZERO, self.ragged.sequences))
+        return first, end
+
     def clear_unused(self, number: Expr, size: int, channels: Axis) -> State:
         """Stores zeros in the packed rows that belong to no sequence, such as a batch's padding."""
         b, problem, ragged = self.b, self.problem, self.ragged
-        first, end = (ragged.start_of(x) * problem.members for x in (ZERO, ragged.sequences))
+        first, end = self.used_rows()
         start = b.let("packed_row", number // ragged.kv_heads * size)
 
         def clear() -> State:

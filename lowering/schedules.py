@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ..analysis.expr import TRUE
 from ..analysis.integers import divisors, static_factor
-from ..dialects.hopper import WARPGROUP_ROWS
+from ..dialects.hopper import MOST_TICKETS, WARPGROUP_ROWS
 from ..dialects.rock_schedule import Schedule
 from .amd_tiles import amd_tilings, warps_to_merge
 from .band import band_of
@@ -160,6 +160,8 @@ def _hoppers(work: Workload, target: Target) -> Iterator[Schedule]:
     is_surveyed = problem.ragged is None and leaves_one_run(problem)
     gaps = keys.rest is not TRUE and problem.length.hi > SHORT and not is_surveyed
     if gaps or problem.likely is not problem.exact or not fits_hopper(problem, target):
+        return
+    if problem.ragged is not None and work.groups * (work.rows // WARPGROUP_ROWS + 3) > MOST_TICKETS:
         return
     # Three consumers leave too few registers for a producer that works out addresses.
     teams = (2, 1) if key_value_views(problem) is None else (2, 3, 1)

@@ -45,8 +45,12 @@ class Exponent:
         return Exponent(scores, 1, factor * LOG2_E) if factor <= 1 else Exponent(function, 1, LOG2_E)
 
     def natural(self, state: State) -> State:
-        """The state with its peak as a true score."""
-        return state | {"peak": state["peak"] * (self.after / LOG2_E)}
+        """The state with its peak as a true score.
+
+        The maximum has the product rounded. Fused into a later subtraction, it would leave a rest that grows
+        with the peak, and that differs between two copies of the code.
+        """
+        return state | {"peak": apply("maxnum", state["peak"] * (self.after / LOG2_E), LOWEST)}
 
 
 def with_fast_tanh(function: Expr, score: Expr) -> Expr:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..analysis.expr import TRUE, Expr
+from ..analysis.expr import FALSE, TRUE, Expr
 from ..analysis.layout import delinearize
 from ..dialects.rock_schedule import Schedule
 from .append import write_new_keys
@@ -59,18 +59,19 @@ class StreamingKernel(TileKernel):
 
         self.b.branch(has_rows, attend)
 
+    def fills_count(self, rows: Rows, state: State) -> Expr:
+        """Whether some row's scores are so low that the finite fills, which were skipped, matter."""
+        if self.problem.likely is self.problem.exact:
+            return FALSE
+        is_low = state["peak"] <= self.problem.fill_ceiling
+        return self.b.let("fills_count", self.b.reduce("max", is_low, rows.axis))
+
     def finish_checked(self, rows: Rows, q: Expr, state: State) -> State:
-        """If some row's scores are so low that skipped finite fills matter, all keys are swept."""
-        b, problem = self.b, self.problem
+        """Sweeps all keys first, if the fills count."""
 
         def again() -> State:
-            tiles = ScoreTiles(rows, problem.exact, self.target)
+            tiles = ScoreTiles(rows, self.problem.exact, self.target)
             return self.sweep(tiles, q, self.sweep.origin(tiles.first), tiles.last)
 
-        if problem.likely is not problem.exact:
-            fills_count = b.let(
-                "fills_count", b.reduce("max", state["peak"] <= problem.fill_ceiling, rows.axis)
-            )
-            state = b.branch(fills_count, again, lambda: state, state)
-        self.finish(rows, state)
+        self.finish(rows, self.b.branch(self.fills_count(rows, state), again, lambda: state, state))
         return {}

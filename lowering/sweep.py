@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import f16
 from ..analysis.algebra import apply, equal, minimum, select
 from ..analysis.expr import FALSE, TRUE, ZERO, Expr, Kind, const, walk
 from ..analysis.tracer import access_of
+from ..dialects import blockwise
 from ..dialects.hopper import WARPGROUP_ROWS
 from .costs import refetches_queries
 from .kernel import K, Kernel, V
@@ -19,7 +20,7 @@ from .rows import Rows
 from .score_tiles import ScoreTiles
 from .softmax import LateTotals, Reductions, empty_statistics, softmax_step, zeros
 from .tile_tests import sweep_visible_runs, whole_tiles_from
-from .tiles import KEYS, Axis, State, axes_of
+from .tiles import KEYS, Axis, State
 
 _VECTOR = 16
 """A load along the keys is wide only if it starts at a multiple of this."""
@@ -38,8 +39,10 @@ class Sweep:
         self._warps_share_keys = kernel.target.is_nvidia and schedule.rows < WARPGROUP_ROWS
         self._totals_late = self._warps_share_keys and problem.op.has_softmax
         self._refetches_queries = refetches_queries(schedule, problem, kernel.target)
-        has_room = self._warps_share_keys and schedule.rows * kernel.depth.size <= _QUERIES_IN_REGISTERS
-        self._fits_late = has_room and schedule.stages > 1 and kernel.must_fit_queries
+        is_computed = problem.computed_q is not None  # from several tiles, which all take registers
+        has_room = schedule.rows * kernel.depth.size * (1 + is_computed) <= _QUERIES_IN_REGISTERS
+        takes_time = is_computed or kernel.must_fit_queries
+        self._prepares_late = self._warps_share_keys and has_room and schedule.stages > 1 and takes_time
         is_wide = kernel.target.operand_copies > 1 and kernel.depth.size > 256
         self._in_parts = is_wide and not kernel.target.for_hip and Kind.of(kernel.product_type(K)).is_float
         is_flushed = kernel.target.flushes_denormals and kernel.product_type(V) == f16
@@ -51,7 +54,7 @@ class Sweep:
         return first // _VECTOR * _VECTOR if self._loads_along_keys else first
 
     def load_queries(self, rows: Rows) -> Expr:
-        return self.kernel.stored_queries(rows) if self._fits_late else self.kernel.load_queries(rows)
+        return self.kernel.raw_queries(rows) if self._prepares_late else self.kernel.load_queries(rows)
 
     def __call__(self, tiles: ScoreTiles, q: Expr, start: Expr, end: Expr) -> State:
         """The softmax state over the key tiles in `start .. end`."""
@@ -111,21 +114,24 @@ class Sweep:
         """Triton asks for the first keys only after all that precedes the loop, so Q is kept out of that."""
         b, kernel, fitted = self.b, self.kernel, {}
         places = self._places_in_pages(start + b.lanes(self.keys))
-        if self._fits_late:
-            nothing = b.relayout(zeros(b, *axes_of(q)), kernel.product_type(K), axes_of(q))
-            fitted = {"q_in_range": nothing, "q_factor": b.fill(const(0, Kind.F32), (tiles.rows.axis,))}
+        if self._prepares_late:
+            axes = tiles.rows.axis, kernel.depth
+            fitted = {"q_operand": b.relayout(zeros(b, *axes), kernel.product_type(K), axes)}
+            fitted |= {"q_factor": b.fill(const(0, Kind.F32), axes[:1])} if kernel.must_fit_queries else {}
+            b.builder.insert(
+                blockwise.BarrierOp.create()
+            )  # else Q is asked for after the keys, and comes late
 
         def step(first: Expr, state: State) -> State:
             keys, own = tiles.keys(first, self.keys), {name: state[name] for name in fitted}
             for page, place in places.items():
                 b.reuse(keys % page, place)
-            if self._fits_late:
-                own = b.branch(equal(first, start), lambda: kernel.fit_queries(q), lambda: own, own)
-                queries = kernel.scaled_queries(own)
+            if self._prepares_late:
+                prepare = partial(kernel.prepare_queries, tiles.rows, q)
+                own = b.branch(equal(first, start), prepare, lambda: own, own)
+                queries = kernel.operand_of(own)
             else:
-                queries = (
-                    kernel.stored_queries(tiles.rows, first < tiles.last) if self._refetches_queries else q
-                )
+                queries = kernel.raw_queries(tiles.rows, first < tiles.last) if self._refetches_queries else q
             return self._step(tiles, queries, first, keys, on_edge(first), state) | own
 
         final = b.loop("tile_start", start, end, self.keys.size, state | fitted, step)

@@ -30,7 +30,7 @@ from xdsl.ir import Attribute, Block, BlockArgument, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ..analysis.algebra import all_of, select
-from ..analysis.expr import FALSE, TRUE, Expr, Index, Kind, const, leaf, range_of
+from ..analysis.expr import FALSE, TRUE, Expr, Index, Kind, const, leaf, loads_in, range_of
 from ..analysis.layout import Access
 from ..analysis.tracer import access_of
 from ..dialects import blockwise
@@ -140,6 +140,11 @@ class TileBuilder(Materializer):
         """From here to the end of the block, `expr` is not computed, since it equals the leaf `known`."""
         if axes_of(expr) == axes_of(known):
             self.values[expr] = self.value(known)
+
+    def start_loads(self, *exprs: Expr) -> None:
+        """Issues here what they load, so that it is under way before anything waits for it."""
+        for load in loads_in(*exprs):
+            self.value(load)
 
     def fill(self, expr: Expr, axes: Axes) -> Expr:
         """`expr` broadcast to at least these axes."""

@@ -10,13 +10,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 from xdsl.dialects.builtin import IntegerAttr, TensorType, UnitAttr, f32, i32
 from xdsl.ir import Block, Region, SSAValue
 
-from ..analysis.algebra import equal, minimum
-from ..analysis.expr import ONE, ZERO, Expr
+from ..analysis.algebra import equal, select
+from ..analysis.expr import FALSE, ONE, ZERO, Expr
 from ..analysis.integers import never_falls
 from ..dialects import hopper
 from ..dialects.hopper import WARPGROUP_ROWS, Layout
@@ -35,7 +36,7 @@ from .softmax import empty_statistics, softmax_step, zeros
 from .targets import Target
 from .tile_sizes import pieces_width
 from .tiles import HEAD, KEYS, ROWS, Axis, State, axes_of, tile_type
-from .work_list import EvenWorkList
+from .work_list import EvenWorkList, Work
 
 MAX_HEAD_SIZE = 256
 
@@ -118,20 +119,14 @@ class WarpSpecializedKernel(Kernel):
 
     def _produce(self) -> None:
         """A step holds a tile of keys, and the values of the tile before. The first has no values."""
-        b = self.b
 
-        def tile(turn: Expr, state: State) -> State:
-            work = self.work_list.at(self.work_list.place(turn))
-
-            def block(back: Expr, state: State) -> State:
-                start, following = self.work_list.tile_start(work, back), self._next(state["step"])
-                self.feed.fetch((state["step"], following), work, start)
-                return {"step": following}
-
-            return b.loop("back", ZERO, work.count, 1, state, block)
+        def block(work: Work, start: Expr, state: State) -> State:
+            following = self._next(state["step"])
+            self.feed.fetch((state["step"], following), work, start)
+            return {"step": following}
 
         self.feed.skip(V, ZERO)
-        b.loop("turn", ZERO, self.work_list.turns(), 1, {"step": ZERO}, tile)
+        self.work_list.produce({"step": ZERO}, block)
 
     # The consumers
 
@@ -143,10 +138,9 @@ class WarpSpecializedKernel(Kernel):
             )
             for _, width in self.pieces[K]
         ]
-        self.turns = self.work_list.turns()
         if self.schedule.consumers > 1:
             b.branch(equal(consumer, self.schedule.consumers - 1), self._give_turn)
-        place = self.work_list.place(ZERO)
+        place = self.work_list.first_place()
         self._fetch_queries(ZERO, place)
         # The first turn multiplies these with nothing in particular, and drops the result. A turn of
         # its own would be a third copy of the softmax, and take a third longer to compile.
@@ -154,7 +148,7 @@ class WarpSpecializedKernel(Kernel):
         state["weights"] = b.fill(ZERO, (self.rows, self.keys))
         for name, value in place.items():
             state |= {f"next_{name}": value, f"last_{name}": ZERO}
-        state = b.loop("turn", ZERO, self.turns, 1, state, self._tile_of_rows)
+        state = self.work_list.consume(state, self._tile_of_rows)
         self._finish_last(state, self._await_sums(*self._start_sums(state), state))
 
     def _empty_sums(self) -> State:
@@ -180,11 +174,12 @@ class WarpSpecializedKernel(Kernel):
         self.shares = RowShares(b, tiles.exponent)
         self.ops.do(hopper.AwaitTilesOp)
         weights, _, statistics, sums = self._overlapped(q, tiles, work.top, state, None)
+        early = self.work_list.following(turn, work)
         b.branch(turn > 0, lambda: self._finish_last(state, sums))
-        following = self.work_list.place(minimum(turn + 1, self.turns - 1))
 
-        def fetch_following() -> None:
-            b.branch(turn + 1 < self.turns, lambda: self._fetch_queries(turn + 1, following))
+        def fetch_if(is_due: bool, place: State) -> None:
+            is_real = self.work_list.is_real(turn + 1, place) if is_due else FALSE
+            b.branch(is_real, lambda: self._fetch_queries(turn + 1, self.work_list.bounded(place)))
 
         def step(back: Expr, state: State) -> State:
             weights, fade, statistics, sums = self._overlapped(
@@ -194,14 +189,31 @@ class WarpSpecializedKernel(Kernel):
             return statistics | faded | {"weights": weights, "step": self._next(state["step"])}
 
         has_room = self.q_slots > 1
-        if has_room:
-            fetch_following()
-        first = statistics | self._empty_sums() | {"weights": weights, "step": self._next(state["step"])}
-        state = b.loop("back", ONE, work.count, 1, first, step)
-        if not has_room:
-            fetch_following()
+        fetch_if(has_room, early)
+        count, second = self._sit_out_if_idle(tiles.rows, work.count, self._next(state["step"]))
+        first = statistics | self._empty_sums() | {"weights": weights, "step": second}
+        state = b.loop("back", ONE, count, 1, first, step)
+        following = self.work_list.settled(turn, early, partial(fetch_if, has_room))
+        fetch_if(not has_room, following)
         places = {"next": following, "last": place}
         return state | {f"{when}_{name}": x for when in places for name, x in places[when].items()}
+
+    def _sit_out_if_idle(self, rows: Rows, count: Expr, step: Expr) -> tuple[Expr, Expr]:
+        """A decode request leaves a consumer without rows. Gives the count and the step that remain."""
+        if self.problem.ragged is None or self.schedule.consumers == 1:
+            return count, step
+
+        def hand_back(_: Expr, state: State) -> State:
+            self._await_turn()
+            self._give_turn()
+            for ring in self.rings:
+                self.ops.do(hopper.AwaitFullOp, ring, state["step"])
+                self.ops.do(hopper.ReleaseOp, ring, state["step"])
+            return {"step": self._next(state["step"])}
+
+        is_idle = self.b.let("is_idle", rows.first >= rows.total)
+        state = self.b.loop("skipped", ONE, select(is_idle, count, 1), 1, {"step": step}, hand_back)
+        return select(is_idle, 1, count), state["step"]
 
     def _rescale(self, acc: Expr, fade: Expr) -> Expr:
         b = self.b

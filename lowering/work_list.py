@@ -1,10 +1,8 @@
-"""The order in which the programs of a persistent kernel take tiles of rows, and the keys of each.
-
-The producer and the consumers each work it out for themselves.
-"""
+"""The order in which the programs of a persistent kernel take tiles of rows, and the keys of each."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import i32
@@ -42,8 +40,13 @@ class Work:
     """After a survey: the stretch of keys that needs no mask."""
 
 
+Fetch = Callable[[Work, Expr, State], State]
+"""The producer's part in the tile of keys that begins at some key."""
+Turn = Callable[[Expr, State], State]
+
+
 class WorkList:
-    """Deals `tiles` to the programs. A subclass says which tile of rows each number stands for."""
+    """Deals `tiles` to the programs. A place is a `group`, and a `tile` among its rows."""
 
     ranges: SSAValue | None = None
     """What a survey found, for each tile of rows."""
@@ -59,24 +62,26 @@ class WorkList:
         )
         self.limits = {"group": narrowed(self.problem.groups), "tile": kernel.row_tiles}
 
-    def turns(self) -> Expr:
-        self.program = self.b.program_id(self.programs)
-        whole = self.kernel.from_host("whole_rounds", self.all_tiles // self.launched)
-        rest = self.kernel.from_host("last_round", self.all_tiles % self.launched)
-        self.own_turns = self.b.let("turns", whole + select(self._seat(whole) < rest, 1, 0), lo=1)
-        return self.own_turns
+    def produce(self, state: State, fetch: Fetch) -> None:
+        """The producer's loops, over its tiles of rows and over their keys."""
+        raise NotImplementedError
 
-    def _seat(self, turn: Expr) -> Expr:
-        """Tiles are dealt back and forth, which evens out a steady fall or rise in their cost."""
-        return select(equal(turn % 2, 0), self.program, self.programs - 1 - self.program)
+    def first_place(self) -> State:
+        raise NotImplementedError
 
-    def number(self, turn: Expr) -> Expr:
-        b, most = self.b, self.tiles.hi
-        turn = b.let("turn", turn, lo=0, hi=ceildiv(self.tiles, self.programs).hi)
-        return b.let("number", b.let("dealt", turn * self.programs, hi=most) + self._seat(turn), 0, most - 1)
+    def consume(self, state: State, turn: Turn) -> State:
+        """A consumer's loop."""
+        raise NotImplementedError
 
-    def place(self, turn: Expr) -> State:
-        """This turn's `group`, and the `tile` among its rows."""
+    def following(self, turn: Expr, work: Work) -> State:
+        """After a turn's first step: the next one's place. It `is_real` if there is one, and it is known."""
+        raise NotImplementedError
+
+    def settled(self, turn: Expr, place: State, on_news: Callable[[State], object]) -> State:
+        """The same after the last step, when it is always known."""
+        return place
+
+    def is_real(self, turn: Expr, place: State) -> Expr:
         raise NotImplementedError
 
     def bounded(self, place: State) -> State:
@@ -126,7 +131,7 @@ class WorkList:
 
 
 class EvenWorkList(WorkList):
-    """All groups have the same number of rows."""
+    """All groups have the same number of rows. Producer and consumers each work out one fixed order."""
 
     def __init__(self, kernel: Kernel):
         super().__init__(kernel, kernel.tiles)
@@ -149,10 +154,48 @@ class EvenWorkList(WorkList):
         if problem.length.hi > SHORT and leaves_one_run(problem):
             self.ranges = self._survey()
 
-    def place(self, turn: Expr) -> State:
+    def produce(self, state: State, fetch: Fetch) -> None:
+        def tile(turn: Expr, state: State) -> State:
+            work = self.at(self._place(turn))
+            return self.b.loop(
+                "back", ZERO, work.count, 1, state, lambda n, x: fetch(work, self.tile_start(work, n), x)
+            )
+
+        self.b.loop("turn", ZERO, self._count_turns(), 1, state, tile)
+
+    def first_place(self) -> State:
+        self._count_turns()
+        return self._place(ZERO)
+
+    def consume(self, state: State, turn: Turn) -> State:
+        return self.b.loop("turn", ZERO, self.turns, 1, state, turn)
+
+    def following(self, turn: Expr, work: Work) -> State:
+        return self._place(minimum(turn + 1, self.turns - 1))
+
+    def is_real(self, turn: Expr, place: State) -> Expr:
+        return turn < self.turns
+
+    def _count_turns(self) -> Expr:
+        self.program = self.b.program_id(self.programs)
+        whole = self.kernel.from_host("whole_rounds", self.all_tiles // self.launched)
+        rest = self.kernel.from_host("last_round", self.all_tiles % self.launched)
+        self.turns = self.b.let("turns", whole + select(self._seat(whole) < rest, 1, 0), lo=1)
+        return self.turns
+
+    def _seat(self, turn: Expr) -> Expr:
+        """Tiles are dealt back and forth, which evens out a steady fall or rise in their cost."""
+        return select(equal(turn % 2, 0), self.program, self.programs - 1 - self.program)
+
+    def _number(self, turn: Expr) -> Expr:
+        b, most = self.b, self.tiles.hi
+        turn = b.let("turn", turn, lo=0, hi=ceildiv(self.tiles, self.programs).hi)
+        return b.let("number", b.let("dealt", turn * self.programs, hi=most) + self._seat(turn), 0, most - 1)
+
+    def _place(self, turn: Expr) -> State:
         """A section is some groups side by side."""
         b, kernel = self.b, self.kernel
-        section, within = kernel.divide(self.number(turn), narrowed(self.together * kernel.row_tiles))
+        section, within = kernel.divide(self._number(turn), narrowed(self.together * kernel.row_tiles))
         to_go = b.let("sections_to_go", self.sections - 1 - section, lo=0)
         place, neighbour = kernel.divide(within, self.together)
         if self.last_width is not self.together:
@@ -173,7 +216,7 @@ class EvenWorkList(WorkList):
         )
 
         def test(turn: Expr, _: State) -> State:
-            group, tile = self.place(turn).values()
+            group, tile = self._place(turn).values()
             rows = Rows(b, self.problem, group, tile * self.schedule.rows, padded(self.schedule.rows), layout)
             scores = ScoreTiles(rows, self.problem.exact, self.kernel.target)
             found = survey(scores, Axis(KEY_TILES, 64, layout), Axis(KEYS, self.schedule.keys, layout))
@@ -181,7 +224,7 @@ class EvenWorkList(WorkList):
                 b.store(key, Access(ranges, (group, tile, const(column))), (), TRUE)
             return {}
 
-        b.loop("turn", ZERO, self.turns(), 1, {}, test)
+        b.loop("turn", ZERO, self._count_turns(), 1, {}, test)
         b.builder.insert(
             hopper.AwaitTilesOp.create()
         )  # also a barrier, after which every warp sees the stores

@@ -31,7 +31,8 @@ class WritingKernel(TileKernel):
         def write() -> State:
             lanes = self.b.lanes(self.depth)
             place, inside = rows.unclamped | {problem.depth: lanes}, rows.valid & (lanes < problem.head_size)
-            self.b.store(self.stored_queries(rows), self.queries.at(place), (rows.axis, self.depth), inside)
+            q = self.rounded_queries(rows, self.raw_queries(rows))
+            self.b.store(q, self.queries.at(place), (rows.axis, self.depth), inside)
             write_new_keys(self, rows, ZERO, ZERO, TRUE)
             return {}
 

@@ -28,7 +28,7 @@ def ring(slots: gl.constexpr, writers: gl.constexpr):
 
 
 @gluon.jit
-def meet(action: gl.constexpr, barrier, threads: gl.constexpr):
+def named_barrier(action: gl.constexpr, barrier, threads: gl.constexpr):
     code: gl.constexpr = "bar." + action + " $1, $2;"
     gl.inline_asm_elementwise(code, "=r,r,n", [barrier, threads], gl.int32, False, 1)
 
@@ -42,7 +42,7 @@ def block_buffers(descriptor, slots: gl.constexpr):
 
 @gluon.jit
 def claim(ring, step, size: gl.constexpr, first_barrier: gl.constexpr, threads: gl.constexpr):
-    meet("sync", first_barrier + step % ring.shape[0], threads)
+    named_barrier("sync", first_barrier + step % ring.shape[0], threads)
     hopper.mbarrier.expect(ring.index(step % ring.shape[0]), size)
 
 
@@ -63,7 +63,7 @@ def await_full(ring, step):
 
 @gluon.jit
 def release(ring, step, first_barrier: gl.constexpr, threads: gl.constexpr):
-    meet("arrive", first_barrier + step % ring.shape[0], threads)
+    named_barrier("arrive", first_barrier + step % ring.shape[0], threads)
 
 
 @gluon.jit
@@ -75,12 +75,21 @@ def slot(buffers, step):
 @gluon.jit
 def await_turn(consumer):
     """Named barriers from 5 up are ours. These join the warpgroup that waits and the one that gives."""
-    meet("sync", 5 + consumer, 256)
+    named_barrier("sync", 5 + consumer, 256)
 
 
 @gluon.jit
 def give_turn(consumer):
-    meet("arrive", 5 + consumer, 256)
+    named_barrier("arrive", 5 + consumer, 256)
+
+
+@gluon.jit
+def take_ticket(counters, index, count):
+    counter = counters + index
+    open_counter(counter, gl.load(counter, volatile=True), 24)
+    ticket = gl.atomic_add(counter, 1, sem="relaxed").to(gl.int32) & 0xFFFFFF
+    gl.store(counter, 0, mask=ticket == count - 1)
+    return ticket
 
 
 @gluon.jit

@@ -19,6 +19,7 @@ from .triton_kernel import KernelPrinter
 _CALLS = (
     *(hopper.BlockBuffersOp, hopper.SlotOp, hopper.ClaimOp, hopper.HandOnOp, hopper.AwaitFullOp),
     *(hopper.ReleaseOp, hopper.AwaitTurnOp, hopper.GiveTurnOp, hopper.AwaitTilesOp, hopper.ComputeFirstOp),
+    hopper.TakeTicketOp,
 )
 """These are calls of the helper of the same name, on their operands."""
 _FIRST_RING_BARRIER = 8

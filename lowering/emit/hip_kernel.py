@@ -277,8 +277,8 @@ class _KernelPrinter:
         result, places = op.results[0], self.places
         if isinstance(op, blockwise.DotOp):
             return self._dot(op)
-        if isinstance(op, blockwise.ArriveOp):
-            return f"arrive(lds, {self._counter(op)}, {self.texts[op.count].code})"
+        if isinstance(op, blockwise.ArriveOp | blockwise.MeetOp):
+            return self._counter_call(op, "lds")
         if not isinstance(op, blockwise.ReduceOp | blockwise.CumulativeSumOp):
             return None
         each, layout = self._each(self.texts[op.input]), places.layout(op.input, op)
@@ -316,8 +316,9 @@ class _KernelPrinter:
         )
         return f"dot<{str(is_transposed).lower()}>({left}, {self.variables[rhs]}, {addend})"
 
-    def _counter(self, op: blockwise.OpenCounterOp | blockwise.ArriveOp) -> str:
-        return f"{self.texts[op.counters].code}({self.texts[op.index].code})"
+    def _counter_call(self, op: Operation, *first: str) -> str:
+        counters, index, other = (self.texts[x].code for x in op.operands)
+        return f"{op.name.removeprefix('blockwise.')}({', '.join([*first, f'{counters}({index})', other])})"
 
     def _statement(self, op: Operation) -> str:
         match op:
@@ -327,8 +328,8 @@ class _KernelPrinter:
                 width = access_width(op, 1) if len(shape_of(op.value)) == 2 else 1
                 arguments = f"{self._each(self._place(op))}, {self._each(self.texts[op.value])}"
                 return f"store<{self._tile_type(op.value)}, {width}>({arguments})"
-            case blockwise.OpenCounterOp():
-                return f"open_counter({self._counter(op)}, {self.texts[op.found].code})"
+            case blockwise.OpenCounterOp() | blockwise.CheckInOp():
+                return self._counter_call(op)
             case blockwise.BarrierOp():
                 return "barrier()"
             case blockwise.AwaitInputsOp():

@@ -25,11 +25,11 @@ _KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case 
     typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq"""
 _MACROS = """alloca assert errno i386 isascii issubnormal linux math_errhandling offsetof sched_priority
     stderr stdin stdout strdupa strndupa toascii unix va_arg va_copy va_end va_start"""
-_OURS = """abs always arrive at await_inputs barrier bf16 ceil ceil_divide claim_lds convert cos
+_OURS = """abs always arrive at await_inputs barrier bf16 ceil ceil_divide check_in claim_lds convert cos
     cumulative_sum dot erf error exp exp2 f16 f32 f64 f8 fast_tanh fetch find_on_device floor floor_divide
     fraction greatest i i16 i32 i64 i8 infinity j launch lds least load log log2 magnitude maximum maxnum
-    minimum not_a_number only_if open_counter program_id read read_afresh reduce reduce_rows rsqrt share sin
-    sqrt store stream tanh tile ui16 ui32 ui64 ui8 where workspace write_once"""
+    meet minimum not_a_number only_if open_counter program_id read read_afresh reduce reduce_rows rsqrt share
+    sin sqrt store stream tanh tile ui16 ui32 ui64 ui8 where workspace write_once"""
 
 
 class CppNames(Names):

@@ -189,10 +189,16 @@ def _tile_op(op: Operation, args: list[Text], strides: Callable[[SSAValue], str]
             return f"tl.load({place}{mask}" + (', cache_modifier=".cg")' if op.coherent else ")")
         case blockwise.LoadBlockOp():
             return f"{args[0].code}.load([{', '.join(arg.code for arg in args[1:])}]).reshape({shape})"
-        case blockwise.ArriveOp():
-            return f"arrive({args[0].code} + {args[1].within(Binds.PRODUCT)}, {args[2].code})"
+        case blockwise.ArriveOp() | blockwise.MeetOp():
+            return counter_call(op, args)
         case _:
             return None
+
+
+def counter_call(op: Operation, args: Sequence[Text]) -> str:
+    """An op on one of a buffer's counters is a call of the helper of the same name."""
+    counter = f"{args[0].code} + {args[1].within(Binds.PRODUCT)}"
+    return f"{op.name.removeprefix('blockwise.')}({counter}, {args[2].code})"
 
 
 def has_fixed_strides(buffer: SSAValue) -> bool:

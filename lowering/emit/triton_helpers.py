@@ -142,14 +142,14 @@ def round_to_f8(x):
 
 
 @triton.jit
-def open_counter(counter, found):
+def open_counter(counter, found, bits: tl.constexpr = 10):
     """Starts a count in fresh memory, so that launches share no state and need no memset.
 
-    An open counter has a tag in its upper 54 bits: two signalling NaNs, which no computation leaves.
+    Above the `bits` of its count, an open counter has a tag: signalling NaNs, which no computation leaves.
     """
-    TAG: tl.constexpr = 0x7FA5C3E1_FFB69C00
-    unopened = tl.where(found >> 10 == TAG >> 10, 0, found)
-    tl.atomic_cas(counter, unopened, tl.full([], TAG, tl.int64), sem="relaxed")
+    TAG: tl.constexpr = 0x7FA5C3E1_FFB69C00 >> bits
+    unopened = tl.where(found >> bits == TAG, 0, found)
+    tl.atomic_cas(counter, unopened, tl.cast(TAG << bits, tl.int64), sem="relaxed")
 
 
 @triton.jit
@@ -159,6 +159,29 @@ def arrive(counter, count):
     is_last = (tl.atomic_add(counter, 1, sem="acq_rel") & 1023) == count - 1
     tl.store(counter, 0, mask=is_last)
     return is_last
+
+
+@triton.jit
+def check_in(counter, found):
+    """Three bytes count the programs that have arrived, that have started, and that may not have waited."""
+    open_counter(counter, found, 24)
+    tl.atomic_add(counter, 1 << 8, sem="relaxed")
+
+
+@triton.jit
+def meet(counter, count):
+    """Gives 0, 1 or 2, for nothing, a share or the whole. A program that has not started may never do so."""
+    may_leave = (tl.load(counter, volatile=True) >> 8 & 255) != count
+    tl.debug_barrier()
+    seen = tl.atomic_add(counter, tl.where(may_leave, (1 << 16) + 1, 1), sem="acq_rel")
+    duty = tl.where((seen >> 8 & 255) == count, 1, 0)
+    if (seen & 255) == count - 1:
+        tl.atomic_xchg(counter, 0, sem="relaxed")
+        duty = tl.where((seen >> 16 & 255) == 0, 1, 2)
+    elif duty == 1:
+        while (seen != 0) & ((seen & 255) != count):
+            seen = tl.atomic_add(counter, 0, sem="acquire")
+    return duty
 
 
 def aligned(x, multiple):

@@ -16,7 +16,17 @@ from ...dialects import blockwise, hopper
 from ...dialects.diagnostics import error_at
 from ...dialects.types import shape_of
 from .python_text import Lines, Names, comment_lines
-from .triton_expressions import Binds, Text, expression, full, has_fixed_strides, pointer, triton_type, whole
+from .triton_expressions import (
+    Binds,
+    Text,
+    counter_call,
+    expression,
+    full,
+    has_fixed_strides,
+    pointer,
+    triton_type,
+    whole,
+)
 
 _PREFETCH_DEPTH = 4
 _LONGEST_INLINED = 400
@@ -100,8 +110,8 @@ class KernelPrinter:
             )
         elif isinstance(op, blockwise.PrefetchOp):
             self.lines.add(f"prefetch({self._pointers(op)})")
-        elif isinstance(op, blockwise.OpenCounterOp):
-            self.lines.add(f"open_counter({args[0].code} + {args[1].within(Binds.PRODUCT)}, {args[2].code})")
+        elif isinstance(op, blockwise.OpenCounterOp | blockwise.CheckInOp):
+            self.lines.add(counter_call(op, args))
         elif isinstance(op, blockwise.BarrierOp):
             self.lines.add("tl.debug_barrier()")
         elif isinstance(op, blockwise.AwaitInputsOp):

@@ -7,8 +7,12 @@ from dataclasses import dataclass
 import attnc
 import pytest
 import torch
+from attnc.dialects.rock_schedule import Schedule
+from attnc.frontends import attention_op
+from attnc.runtime import scheduler
 from support.attention import named
 from support.calls import attention, one_sequence, tensors
+from support.targets import nvidia_capability
 
 FLOAT8 = torch.float8_e4m3fn
 CROSSED = named(
@@ -136,6 +140,7 @@ def test_ragged_batches(cache, counts, lengths, options, place):
     [
         ([900, 1, 0, 333, 1, 1400], None, 128),
         ([900, 1, 0, 333, 1, 1400], 16, 80),
+        ([*[1] * 90, 700, 0, *[1] * 60], None, 128),
         ([n * 37 % 300 for n in range(131)], 1, 64),
         ([1100] * 5, 5, 256),
         ([1100] * 5, 16, 128),
@@ -156,7 +161,46 @@ def test_prompts_that_fill_the_gpu(counts, page, depth, options, device):
         q, more["cu_seqlens_q"] = batch.packed(q, counts, first := 70, 200), batch.starts(counts, 70)
     results = batch.call(q, k, v, **more)
     batch.check(results, first)
-    assert all(torch.equal(batch.call(q, k, v, **more)[0], results[0]) for _ in range(100))
+    for _ in range(100):
+        assert all(map(torch.equal, batch.call(q, k, v, **more), results))
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("descriptors", [0, 1])
+@pytest.mark.parametrize(
+    ("programs", "consumers", "depth"), [(1, 2, 64), (7, 1, 64), (7, 3, 64), (7, 2, 256), (500, 2, 64)]
+)
+def test_programs_that_draw_their_tiles(programs, consumers, depth, descriptors, device, monkeypatch):
+    """Either queue may be short or empty, and a producer may be several one-step tiles ahead."""
+    if nvidia_capability() != (9, 0):
+        pytest.skip("the warp-specialised schedule is for Hopper")
+    stages = 4 if depth == 64 else 2  # wide heads also leave room for only one tile of Q
+    schedule = Schedule(
+        64 * consumers, 64, stages=stages, wave=programs, descriptors=descriptors, consumers=consumers
+    )
+    monkeypatch.setattr(scheduler, "choose_schedule", lambda *_: schedule)
+    monkeypatch.setattr(attention_op, "_graphs", {})
+    monkeypatch.setattr(attention_op, "_graph", attention_op._graph.__wrapped__)
+    for counts, cached in (([1, 1], 900), ([1] * 40, 3), ([2, 700], 0), ([1, 0, 300, 40, 1, 65, 0], 500)):
+        lengths = [count + cached * (n % 3 + 1) // 3 for n, count in enumerate(counts)]
+        batch = Batch.draw(device, counts, lengths, {"causal": True, "depth": depth})
+        k, v = (batch.packed(x, lengths, 0, 3) for x in (batch.k, batch.v))
+        starts = {"cu_seqlens_q": batch.starts(counts), "cu_seqlens_k": batch.starts(lengths)}
+        for _ in range(2):  # the second call may get the first one's counters
+            batch.check(batch.call(batch.packed(batch.q, counts), k, v, **starts))
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("depth", [128, 512])
+def test_one_long_sequence_among_many_short_ones(depth, device):
+    """Its splits start over several waves, so some may wait for the others and some may not."""
+    lengths = [200, 9000, *range(0, 900, 30), 5000]
+    batch = Batch(*tensors(device, 33, 1, 9000, 16, 1, depth), [1] * 33, lengths, {})
+    batch.k, batch.v = (x.to(FLOAT8).half() for x in (batch.k, batch.v))
+    k, v, cached = *(batch.poisoned(x).to(FLOAT8) for x in (batch.k, batch.v)), batch.integers(lengths)
+    batch.check(results := batch.call(batch.q, k, v, cache_seqlens=cached))
+    for _ in range(100):
+        assert all(map(torch.equal, batch.call(batch.q, k, v, cache_seqlens=cached), results))
 
 
 @pytest.mark.gpu_only

@@ -72,7 +72,7 @@ PROBLEMS = {
     "finite fills": Attention(
         1, 900, formulas.cache_window(500), {"last": positions(-1, 800)}, batch=2, fill=-1e4
     ),
-    "teams of splits": Attention(1, 1500, None, group=16, depth=256, schedule=Schedule(16, 16, splits=20)),
+    "splits that meet": Attention(1, 1500, None, group=16, depth=256, schedule=Schedule(16, 16, splits=20)),
     "the widest heads": Attention(3, 40, None, depth=512, dtype=torch.float32),
 }
 

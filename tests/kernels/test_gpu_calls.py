@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from attnc.dialects.rock_schedule import Schedule
+from attnc.runtime import scheduler
 from support.attention import Attention, named
 from support.formulas import cache, cache_window, causal, positions
 
@@ -11,6 +13,9 @@ PROBLEMS = named(
     {
         "decode": Attention(
             1, 8192, cache_window(4095), {"last": positions(8000)}, kv_heads=2, group=4, depth=128
+        ),
+        "decode with a shared merge": Attention(
+            1, 8192, cache, {"last": positions(8000, 5000, 900, 7000)}, batch=4, group=16, depth=512
         ),
         "prefill": Attention(1100, 1100, causal, batch=2, kv_heads=2, group=4, depth=128, layout="bshd"),
     }
@@ -32,6 +37,14 @@ def test_a_hundred_runs_give_the_same_bits(problem, device):
     first = problem.check(arguments)
     runs = [problem.compiled(*problem.operands(arguments)) for _ in range(100)]
     assert all(torch.equal(problem.results(run)[0], first) for run in runs)
+
+
+def test_a_kernel_that_overflows_shared_memory_is_scheduled_again(device, monkeypatch):
+    too_deep, choose = [Schedule(16, 128, stages=7)], scheduler.choose_schedule
+    monkeypatch.setattr(scheduler, "choose_schedule", lambda *x: too_deep.pop() if too_deep else choose(*x))
+    problem = Attention(1, 2048, depth=128)
+    problem.check(problem.random(device))
+    assert not too_deep
 
 
 def test_a_replay_reads_the_length_anew(device):

@@ -3,10 +3,14 @@
 from dataclasses import replace
 
 import pytest
+import torch
 from attnc.dialects.rock_schedule import Schedule
+from attnc.lowering.emit import module
+from attnc.runtime.interpreter import InterpretedKernel
 from support.attention import Attention, named
 from support.formulas import (
     band,
+    biased,
     cache,
     cache_window,
     causal,
@@ -57,11 +61,74 @@ def test_splits_that_shrink_over_many_waves(device):
     problem.check_thoroughly(device)
 
 
-def test_a_merge_in_several_pieces(device):
-    problem = Attention(
-        3, 600, group=7, depth=32, channels=512, lse=True, schedule=Schedule(32, 32, splits=8)
-    )
+LARGE_MERGES = named(
+    {
+        "wide": Attention(
+            3, 600, group=7, depth=32, channels=512, lse=True, schedule=Schedule(32, 32, splits=8)
+        ),
+        "fewer splits than shares": Attention(
+            4,
+            700,
+            cache,
+            {"last": positions(699, 150, 40)},
+            batch=3,
+            group=16,
+            channels=200,
+            schedule=Schedule(64, 32, splits=20),
+        ),
+        "more splits than are unrolled": Attention(
+            1, 700, group=16, channels=128, schedule=Schedule(16, 16, splits=44)
+        ),
+        "fills": Attention(
+            1,
+            600,
+            cache_window(500),
+            {"last": positions(599, 400), "bias": positions(0, -100).float()},
+            biased,
+            batch=2,
+            group=16,
+            channels=512,
+            fill=-100.0,
+            schedule=Schedule(16, 32, splits=5),
+        ),
+    }
+)
+
+
+@pytest.mark.parametrize("problem", LARGE_MERGES)
+def test_large_merges(problem, device):
+    """The interpreter runs one program after another, so there the last merges everything."""
+    assert "meet(" in problem.compiled.source(device)
     problem.check_thoroughly(device)
+
+
+@pytest.mark.parametrize("problem", LARGE_MERGES)
+def test_splits_that_each_merge_a_share(problem, monkeypatch):
+    """In a second launch all states are there, as if the splits had waited for each other."""
+    once = InterpretedKernel.__getitem__
+
+    def twice(kernel, grid):
+        return lambda *arguments, **options: [once(kernel, grid)(*arguments, **options) for _ in range(2)]
+
+    monkeypatch.setattr(InterpretedKernel, "__getitem__", twice)
+    monkeypatch.setitem(
+        module._HELPERS, "meet", "@triton.jit\ndef meet(counter, count):\n    return tl.cast(1, tl.int32)\n"
+    )
+    replace(problem).check_thoroughly("cpu")
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("problem", LARGE_MERGES)
+def test_the_bits_do_not_show_whether_the_splits_waited(problem, device, monkeypatch):
+    problem = replace(
+        problem, lse=True, inputs=problem.inputs | {"sinks": noise(1, problem.group, 1, 1).float()}
+    )
+    arguments = problem.random(device)
+    waited = problem.run(arguments)
+    never = module._HELPERS["meet"].replace(">> 8 & 255)", ">> 8 & 255 | 256)")
+    assert never != module._HELPERS["meet"]
+    monkeypatch.setitem(module._HELPERS, "meet", never)
+    assert all(map(torch.equal, replace(problem).run(arguments), waited))
 
 
 @pytest.mark.parametrize("interleave", [2, 6])

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from support.attention import Attention, named
-from support.formulas import alibi, biased, cache_window, causal, noise, positions, slopes, soft_cap
+from support.formulas import alibi, biased, cache, cache_window, causal, noise, positions, slopes, soft_cap
 
 FEATURES = named(
     {
@@ -44,3 +44,10 @@ def test_a_bias_may_hide_keys_or_hold_a_nan(device):
     problem = Attention(20, 300, None, {"bias": bias}, biased, kv_heads=2)
     out = problem.check(problem.random(device))
     assert not out[0, 0, 3].any() and out[0, 1, 5].isnan().all()
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 100), (1, 2000), (600, 600)])
+def test_a_sink_of_minus_infinity_beside_a_row_without_keys(queries, keys, device):
+    inputs = {"last": positions(-1, keys - 1), "sinks": torch.full((1, 4, 1, 1), -torch.inf)}
+    problem = Attention(queries, keys, cache, inputs, **HEADS)
+    assert not problem.check(problem.random(device))[0].any()

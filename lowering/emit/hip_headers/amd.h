@@ -37,8 +37,11 @@ template <int PENDING> ATTNC_DEVICE void await_copies() {}
 // Between programs. The waves of one program may go through different caches, so each does its own.
 ATTNC_DEVICE void release_stores() { __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent"); }
 ATTNC_DEVICE void acquire_stores() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent"); }
-ATTNC_DEVICE ui64 increment(ui64* counter) {
-  return __hip_atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
+ATTNC_DEVICE ui64 add_in_order(ui64* counter, ui64 x) {
+  return __hip_atomic_fetch_add(counter, x, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
+}
+ATTNC_DEVICE ui64 add_relaxed(ui64* counter, ui64 x) {
+  return __hip_atomic_fetch_add(counter, x, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 ATTNC_DEVICE void swap_if(ui64* counter, ui64 old, ui64 wanted) {
   __hip_atomic_compare_exchange_strong(counter, &old, wanted, __ATOMIC_RELAXED, __ATOMIC_RELAXED,

@@ -147,10 +147,10 @@ struct ByRegisters {
   }
 };
 
-// An open counter has a tag in its upper 54 bits, so that it can start in uninitialised memory.
-ATTNC_DEVICE void open_counter(i64* counter, i64 found) {
-  constexpr ui64 TAG = 0x7FA5C3E1FFB69C00;
-  if (thread() == 0 && ui64(found) >> 10 != TAG >> 10) swap_if((ui64*)counter, found, TAG);
+// An open counter has a tag above the `bits` of its count, so that it can start in uninitialised memory.
+ATTNC_DEVICE void open_counter(i64* counter, i64 found, int bits = 10) {
+  ui64 tag = 0x7FA5C3E1FFB69C00 >> bits;
+  if (thread() == 0 && ui64(found) >> bits != tag) swap_if((ui64*)counter, found, tag << bits);
 }
 
 // True in the last of `count` programs, which then sees what all have stored, and takes the tag off again.
@@ -158,13 +158,43 @@ ATTNC_DEVICE bool arrive(char* lds, i64* counter, i32 count) {
   release_stores();
   barrier();
   if (thread() == 0) {
-    *lds = i32(increment((ui64*)counter) & 1023) == count - 1;
+    *lds = i32(add_in_order((ui64*)counter, 1) & 1023) == count - 1;
     if (*lds) *counter = 0;
   }
   barrier();
   bool is_last = uniform(*lds);
   if (is_last) acquire_stores();
   return is_last;
+}
+
+// Three bytes count the programs that have arrived, that have started, and that may not have waited.
+ATTNC_DEVICE void check_in(i64* counter, i64 found) {
+  open_counter(counter, found, 24);
+  if (thread() == 0) add_relaxed((ui64*)counter, 1 << 8);
+}
+
+// Gives 0, 1 or 2, for nothing, a share or the whole. A program that has not started may never do so.
+ATTNC_DEVICE i32 meet(char* lds, i64* place, i32 count) {
+  release_stores();
+  barrier();
+  if (thread() == 0) {
+    auto* counter = (ui64*)place;
+    auto byte = [](ui64 word, int n) { return i32(word >> 8 * n & 255); };
+    bool may_leave = byte(add_relaxed(counter, 0), 1) != count;
+    ui64 seen = add_in_order(counter, (may_leave << 16) + 1);
+    *lds = byte(seen, 1) == count;
+    if (byte(seen, 0) == count - 1) {
+      add_relaxed(counter, -(seen + (may_leave << 16) + 1));
+      *lds = byte(seen, 2) ? 2 : 1;
+    } else if (*lds) {
+      while (seen && byte(seen, 0) != count) seen = add_relaxed(counter, 0);
+      add_in_order(counter, 0);
+    }
+  }
+  barrier();
+  i32 duty = uniform(*lds);
+  if (duty) acquire_stores();
+  return duty;
 }
 
 }  // namespace attnc

@@ -20,7 +20,8 @@ template <int PENDING> ATTNC_DEVICE void await_copies() { ptx::wait_group<PENDIN
 // One thread's release and acquire cover all that a barrier has ordered with it.
 ATTNC_DEVICE void release_stores() {}
 ATTNC_DEVICE void acquire_stores() {}
-ATTNC_DEVICE ui64 increment(ui64* counter) { return ptx::increment_acq_rel(counter); }
+ATTNC_DEVICE ui64 add_in_order(ui64* counter, ui64 x) { return ptx::add_acq_rel(counter, x); }
+ATTNC_DEVICE ui64 add_relaxed(ui64* counter, ui64 x) { return atomicAdd(counter, x); }
 ATTNC_DEVICE void swap_if(ui64* counter, ui64 old, ui64 wanted) { atomicCAS(counter, old, wanted); }
 
 ATTNC_DEVICE f32 widen(f16 x) { return ptx::widen_f16(x.bits); }

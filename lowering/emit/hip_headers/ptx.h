@@ -59,9 +59,9 @@ ATTNC_APPROXIMATE(ex2, "ex2.approx.ftz")
 ATTNC_APPROXIMATE(rcp, "rcp.approx.ftz")
 ATTNC_APPROXIMATE(tanh, "tanh.approx")
 
-ATTNC_DEVICE ui64 increment_acq_rel(ui64* counter) {
+ATTNC_DEVICE ui64 add_acq_rel(ui64* counter, ui64 x) {
   ui64 old;
-  asm volatile("atom.acq_rel.gpu.add.u64 %0, [%1], 1;" : "=l"(old) : "l"(counter) : "memory");
+  asm volatile("atom.acq_rel.gpu.add.u64 %0, [%1], %2;" : "=l"(old) : "l"(counter), "l"(x) : "memory");
   return old;
 }
 

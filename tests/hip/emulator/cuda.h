@@ -17,6 +17,7 @@ static void __syncthreads() { emulator::meet(emulator::BARRIER); }
 static unsigned __shfl_xor_sync(unsigned, unsigned x, int flipped) {
   return emulator::of_all_lanes("shfl", x)[emulator::lane() ^ flipped];
 }
+template <class T> static T atomicAdd(T* address, T x) { return (*address += x) - x; }
 template <class T> static void atomicCAS(T* address, T old, T x) { *address = *address == old ? x : *address; }
 
 using cudaError_t = const char*;

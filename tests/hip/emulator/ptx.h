@@ -71,7 +71,7 @@ template <class T> static ui32 round_pair(f32 low, f32 high) {
 static f32 ex2(f32 x) { return x < -126 ? 0 : exp2f(x); }
 static f32 rcp(f32 x) { return 1 / x; }
 static f32 tanh(f32 x) { return tanhf(x); }
-static ui64 increment_acq_rel(ui64* counter) { return (*counter)++; }
+static ui64 add_acq_rel(ui64* counter, ui64 x) { return atomicAdd(counter, x); }
 static void await_earlier_grids() {}
 
 }  // namespace attnc::ptx

@@ -86,6 +86,28 @@ func.func @split(%q: tensor<8x1x64xf16>, %k: tensor<8x4096x64xf16>, %v: tensor<8
 
 // -----
 
+// With more to merge, the splits meet, and each merges a share in a loop. Or else the last merges it all.
+// CHECK: blockwise.kernel
+// CHECK: blockwise.check_in
+// CHECK: blockwise.dot
+// CHECK: blockwise.meet
+// CHECK: scf.while
+// CHECK: blockwise.load %partial_sums{{.*}}coherent{{.*}} tensor<16x64xf32>
+// CHECK: blockwise.load %partial_sums{{.*}}coherent{{.*}} tensor<16x512xf32>
+// CHECK-LABEL: func.func @shared_merge
+// TRITON: check_in(arrivals
+// TRITON: meet(arrivals
+// TRITON-LABEL: def main(q, k, v):
+func.func @shared_merge(%q: tensor<1x16x512xf16>, %k: tensor<1x4096x512xf16>, %v: tensor<1x4096x512xf16>) -> tensor<1x16x512xf16> {
+  %out = rock.gridwise_attention {
+    qk = %q * tr %k : tensor<1x16x512xf16>, tensor<1x4096x512xf16>
+    softmax(qk) * %v : tensor<1x4096x512xf16>
+  } {arch = "sm_90", enableSoftmax = true, schedule = #rock.schedule<rows = 16, keys = 32, splits = 16, wave = 132>} -> tensor<1x16x512xf16>
+  return %out : tensor<1x16x512xf16>
+}
+
+// -----
+
 // CHECK: blockwise.kernel
 // CHECK: blockwise.cumulative_sum
 // CHECK: blockwise.dot
