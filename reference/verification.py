@@ -18,6 +18,7 @@ from ..dialects.functions import entry_function
 from ..dialects.rock_attention import FusedGemmsOp
 from ..dialects.types import element_of
 from .append import Write, after, writes_of
+from .caches import written_arguments
 from .fused import FusedEvaluator
 from .interpreter import Evaluator, body_and_results
 from .numerics import is_float, round_to
@@ -114,7 +115,8 @@ def verify(
     if misfits := _misfits(graph, results, recorded):
         return Verdict([], misfits)
     caches: list[Comparison] = []
-    if writes := writes_of(graph):
+    if written_arguments(graph.function):
+        writes = writes_of(graph)
         # A new key may round either way, so the results are judged on the cache that was really written.
         written = Graph(graph.function, after(writes, graph) if left is None else left)
         caches, graph = [] if left is None else _compare_caches(writes, graph, written), written
@@ -150,17 +152,17 @@ def verify(
 def _compare_caches(writes: Sequence[Write], before: Graph, left: Graph) -> list[Comparison]:
     """A new element may be off by its type's tolerance before it is stored. No other may change."""
     comparisons = []
-    for argument in dict.fromkeys(write.argument for write in writes):
+    for argument in filter(written_arguments(before.function).__contains__, before.function.args):
         shape = before.outline[argument].shape
         comparison = Comparison(
             f"arg{before.function.args.index(argument)}", "the reference's cache", math.prod(shape)
         )
         own = [write for write in writes if write.argument is argument]
-        points = np.concatenate([write.points for write in own], 1)
+        points = np.concatenate([np.empty((len(shape), 0), int), *(write.points for write in own)], 1)
         with np.errstate(all="ignore"):
             errors = [TOLERANCES[element_of(x.source)] * _magnitude(x.numbers) for x in own]
             bounds = [
-                np.concatenate([x.stored(sign * e) for x, e in zip(own, errors, strict=True)])
+                np.concatenate([x.stored(sign * e) for x, e in zip(own, errors, strict=True)] or [[]])
                 for sign in (-1, 1)
             ]
             for first in range(shape[0]):

@@ -87,6 +87,14 @@ def test_a_wrong_cache_fails_although_the_results_fit_it(fault):
     assert [x.name for x in verdict.comparisons if x.wrong] == ["arg2"]
 
 
+def test_caches_are_checked_where_nothing_may_be_written():
+    module, arguments = problem("-seq_len_q 1 -seq_len_k 8 -head_dim_qk 4 -current_seq_len 8 -append")
+    left = [x.copy() for x in arguments]
+    left[1][0, 0] += 1
+    verdict = verify(module, arguments, reference.run(module, left), left=left)
+    assert [(x.name, bool(x.wrong)) for x in verdict.comparisons[1:]] == [("arg1", True), ("arg2", False)]
+
+
 def test_samples_of_a_ragged_batch_are_parts_of_the_whole():
     module, arguments = problem(
         "-g 3 -num_heads_q 4 -num_heads_kv 2 -seq_len_q 24 -seq_len_k 40 -head_dim_qk 4 -row_starts 5,6,6,19"
