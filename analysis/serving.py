@@ -80,7 +80,9 @@ def read_appended(
 def _check_is_writable(op: rock.FusedGemmsOp, cache: SSAValue) -> None:
     if not isinstance(cache.owner, Block):
         raise error_at(
-            op, f"{op.name}: with append, keys and values must be read from the function's arguments"
+            op,
+            f"{op.name}: append cannot write through {cache.owner.name}: keys and values must be the"
+            " function's arguments, behind only views, page gathers, and casts and scales of f8 or i8",
         )
     for value in dependents(cache, lambda user: user is not op and user.name != "tensor.dim"):
         for use in value.uses:

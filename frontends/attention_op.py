@@ -144,7 +144,13 @@ def _without_keys(tensors: Tensors, options: Options) -> Any:
     out, lse = tensors.q.new_zeros(out_shape), tensors.q.new_full(lse_shape, -math.inf, dtype=torch.float32)
     if not options.return_lse:
         return out
-    return out, lse if tensors.sinks is None else lse.copy_(tensors.sinks[:, None])
+    if tensors.sinks is None:
+        return out, lse
+    lse.copy_(tensors.sinks[:, None])
+    if (starts := tensors.cu_seqlens_q) is not None:
+        token = torch.arange(lse.shape[1], device=lse.device)
+        lse.masked_fill_((token < starts[0]) | (token >= starts[-1]), -math.inf)
+    return out, lse
 
 
 def _split(arguments: Sequence[Any]) -> tuple[Tensors, list[Tensor], list[int], Options]:

@@ -15,17 +15,26 @@ def unpack(
     """Views of q, k and v, and a layout such as `bshd_bshd_bshd`. Which are given tells the packing."""
     if k is None and v is not None:
         raise ValueError("attention: v is given without k; k alone holds both")
-    parts = str(layout or "bshd").removeprefix("paged_kv_").split("_")
-    orders = [part.replace("3", "").replace("2", "") for part in parts]
-    if len(parts) > 3 or not all(len({*order}) == len(order) and {*order} in _ORDERS for order in orders):
-        raise ValueError(
-            f"attention: unknown qkv_layout {layout!r}; examples are bshd, bhsd, thd, sbh3d and bshd_bs2hd"
-        )
+    parts, orders = _parts(layout), axis_orders(layout, "attention")
     if k is None:
         q, k, v = _unbind("q", q, "3", parts[0], len(parts) == 1)
     elif v is None:
         k, v = _unbind("k", k, "2", parts[-1], len(parts) <= 2)
     return q, k, v, "_".join([*orders, orders[-1], orders[-1]][:3])
+
+
+def _parts(layout: str | None) -> list[str]:
+    return str(layout or "bshd").removeprefix("paged_kv_").split("_")
+
+
+def axis_orders(layout: str | None, caller: str) -> list[str]:
+    """For each part of the layout, without its packing."""
+    orders = [part.replace("3", "").replace("2", "") for part in _parts(layout)]
+    if len(orders) > 3 or not all(len({*order}) == len(order) and {*order} in _ORDERS for order in orders):
+        raise ValueError(
+            f"{caller}: unknown qkv_layout {layout!r}; examples are bshd, bhsd, thd, sbh3d and bshd_bs2hd"
+        )
+    return orders
 
 
 def _unbind(name: str, x: Tensor, count: str, part: str, may_be_packed: bool) -> tuple[Tensor, ...]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .layouts import unpack
+from .layouts import axis_orders
 
 
 def merge(
@@ -28,8 +28,7 @@ def merge(
     if len(outs) != len(lses):
         raise ValueError(f"merge: there are {len(outs)} outs, but {len(lses)} lses")
     out, lse = outs[0], lses[0]
-    layout = unpack(out, out, out, qkv_layout or ("thd" if out.ndim == 3 else "bshd"))[3]
-    order = layout.split("_")[0]
+    order = axis_orders(qkv_layout or ("thd" if out.ndim == 3 else "bshd"), "merge")[0]
     if out.ndim != len(order):
         raise ValueError(f"merge: outs must be {order}, but are {list(out.shape)}")
     wanted = [out.shape[order.index(axis)] for axis in _lse_order(order)]

@@ -117,8 +117,12 @@ def signature_of(tensors: Tensors, captured: list[Tensor], integers: int, option
     for axis in "de":
         require(0 < sizes[axis] <= MAX_HEAD_SIZE, f"the {_AXES[axis]} must be 1 to {MAX_HEAD_SIZE}")
     require(0 < 2 * sizes.get("c", 0.5) <= sizes["d"], "rotary_cos must have 1 to head size / 2 columns")
-    if "r" in sizes:  # the lengths are on the device, so any position in the cache may come up
-        require(sizes["r"] >= max(sizes["k"], 1), "rotary_cos must have a row for each position of the cache")
+    # The lengths are on the device, so any position in the cache may come up.
+    if "r" in sizes and sizes["r"] < (room := max(sizes["k"], 1)):
+        raise ValueError(
+            f"attention: rotary_cos must have a row for each position of the cache, {room} in all,"
+            f" but has {sizes['r']}"
+        )
     # A single query is worth a kernel of its own.
     static = [
         (x, n) for x, n in sizes.items() if x in _STATIC or (x == "q" and isinstance(n, int) and n == 1)

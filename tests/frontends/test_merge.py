@@ -85,3 +85,8 @@ OUT, LSE = torch.zeros(2, 5, 4, 8), torch.zeros(2, 4, 5)
 def test_mistakes(outs, lses, message):
     with pytest.raises(ValueError, match=message):
         attnc.merge(outs, lses)
+
+
+def test_an_unknown_layout():
+    with pytest.raises(ValueError, match="merge: unknown qkv_layout 'xyz'"):
+        attnc.merge([OUT], [LSE], qkv_layout="xyz")

@@ -232,6 +232,16 @@ def test_a_page_table_with_room_for_too_many_keys_is_refused(place):
         attention(q, k, v, page_table=table, cache_seqlens=8)
 
 
+@pytest.mark.parametrize("keys", [0, 4])
+def test_only_tokens_of_a_sequence_have_sinks(keys, place):
+    q, k, v = (x[0] for x in tensors(place, queries=4, keys=keys))
+    starts, sinks = torch.tensor([1, 3], device=place), torch.ones(4, device=place)
+    _, lse = attnc.attention(
+        q, k, v, cu_seqlens_q=starts, cu_seqlens_k=starts * 0, sinks=sinks, return_lse=True
+    )
+    torch.testing.assert_close(lse.cpu(), torch.tensor([[-math.inf, 1, 1, -math.inf]] * 4))
+
+
 def test_more_sequences_than_one_step_of_the_search_takes(place):
     counts = [n % 3 for n in range(150)]
     batch = Batch.draw(place, counts, counts, {"causal": True, "kv_heads": 1})
@@ -388,7 +398,7 @@ def test_a_key_with_no_room_is_written_nowhere(place):
 def test_a_rotary_table_must_cover_the_cache():
     q, k, v = tensors("cpu", queries=1, keys=9)
     angles = dict.fromkeys(("rotary_cos", "rotary_sin"), torch.ones(8, 4))
-    with pytest.raises(ValueError, match="a row for each position"):
+    with pytest.raises(ValueError, match="a row for each position of the cache, 9 in all, but has 8"):
         attnc.attention(q, k, v, cache_seqlens=8, k_new=k[:, :1], v_new=v[:, :1], **angles)
 
 

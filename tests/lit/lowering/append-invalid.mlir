@@ -4,7 +4,7 @@
 
 func.func @f(%q: tensor<4x8x16xf16>, %k: tensor<4x32x16xf16>, %v: tensor<4x32x16xf16>, %a: tensor<4x8x16xf16>, %b: tensor<4x8x16xf16>, %p: tensor<1xi32>) -> (tensor<4x8x16xf16>) {
   %computed = tosa.exp %k : (tensor<4x32x16xf16>) -> tensor<4x32x16xf16>
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: rock.attention: with append, keys and values must be read from the function's arguments
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: error: rock.attention: append cannot write through tosa.exp: keys and values must be the function's arguments, behind only views, page gathers, and casts and scales of f8 or i8
   %out = rock.attention {
     qk = %q * tr %computed : tensor<4x8x16xf16>, tensor<4x32x16xf16>
     append = (%a, %b : tensor<4x8x16xf16>, tensor<4x8x16xf16>)
