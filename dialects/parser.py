@@ -1,5 +1,6 @@
 """From .mlir text to a verified module."""
 
+import io
 import os
 from collections import ChainMap
 from collections.abc import Sequence
@@ -62,7 +63,7 @@ def read_stream(stream: BinaryIO, name: str) -> str:
     if data.startswith(b"ML\xefR"):
         raise CompileError.at(name, "this is MLIR bytecode; print it as text with mlir-opt first")
     try:
-        return data.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         before = error.object[: error.start]
         line, column = before.count(b"\n") + 1, len(before) - before.rfind(b"\n")

@@ -50,6 +50,11 @@ def test_file_variant(text, tmp_path):
     assert to_text(load(tmp_path / "a.mlir")) == to_text(parse(text)) == to_text(parse(SAMPLE))
 
 
+def test_a_comment_ends_at_a_lone_carriage_return(tmp_path):
+    (tmp_path / "a.mlir").write_text(f"// note\n{SAMPLE}", newline="\r")
+    assert to_text(load(tmp_path / "a.mlir")) == to_text(parse(SAMPLE))
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
