@@ -109,7 +109,7 @@ class Kernel:
         keys, sink = problem.exact.keys, ZERO if problem.sink is None else problem.sink
         roles = {
             "page_table": (*problem.k.index, *problem.v.index),
-            "scale": [scale for scale in problem.scales if scale is not None],
+            "scale": problem.stored_scales,
             "positions": (keys.start, keys.end),
             "mask": (keys.rest,),
             "bias": (problem.exact.function,),

@@ -106,7 +106,7 @@ class Problem:
         self.sink = None if op.sinks is None else tracer.element(op.sinks, (head, self.query))
 
         self.score = leaf("score", Kind.of(element_of(op.queries)), None, *range_of(i32))
-        product = self.score
+        product, self.stored_scales = self.score, [x for x in (k_scale, v_scale) if x is not None]
         if k_scale is not None and not k_scale.uses(self.depth):
             product, k_scale = product * k_scale, None
         self.scales = k_scale, v_scale

@@ -26,11 +26,10 @@ from ..lowering.rock_to_gridwise import assign_schedules
 from ..lowering.schedules import candidates
 from ..lowering.targets import Target
 from .offline import Launch, compile_launches, placeholders
+from .scheduler import SHARES_OF_MEMORY
 from .wiring import Wiring, torch_ops
 
 FORMAT = 1
-_SHARES_OF_MEMORY = (1, 0.75, 0.5, 0.3)
-"""What Triton allocates differs between its releases, so an estimate can fall short."""
 _TRITONS_OWN = ("global_scratch", "profile_scratch")
 """Triton ends every kernel's parameters with these."""
 
@@ -47,7 +46,7 @@ def build(source: ModuleOp, target: Target) -> Build:
     _require_static(entry_function(source))
     for launch in launched_kernels(source):
         raise error_at(launch, "a kernel does not record its target: build from before gridwise-to-blockwise")
-    for share in _SHARES_OF_MEMORY:
+    for share in SHARES_OF_MEMORY:
         module = _lowered(source, replace(target, shared_memory=int(target.shared_memory * share)))
         function = entry_function(module)
         wiring, arguments = _wiring(module), placeholders(function)

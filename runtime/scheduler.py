@@ -23,6 +23,9 @@ from ..lowering.size_classes import Sizes, size_class, typical_sizes
 from ..lowering.targets import TARGETS, Target
 from .tuning import stored_schedule, tuning_folder
 
+SHARES_OF_MEMORY = (1, 0.75, 0.5, 0.3)
+"""To try in turn. What Triton allocates differs between its releases, so an estimate can fall short."""
+
 Schedules = tuple[Schedule, ...]
 """For the ops that have none yet, in their order."""
 Overrule = Callable[[Problem], Schedule | None]
@@ -36,7 +39,7 @@ class Scheduler:
     def __init__(self, module: ModuleOp, overrule: Overrule | None = None):
         self._module, self._function, self._overrule = module, entry_function(module), overrule
         self._chosen: dict[Hashable, Schedules] = {}
-        self._shared_fraction = 1.0
+        self._shares_left = [*SHARES_OF_MEMORY]
 
     @functools.cached_property
     def problems(self) -> list[Problem]:
@@ -89,10 +92,9 @@ class Scheduler:
         return schedule
 
     def use_less_shared_memory(self) -> bool:
-        """What Triton allocates differs between its releases, so an estimate can fall short."""
-        if self._overrule is not None or self._shared_fraction < 0.3:
+        if self._overrule is not None or len(self._shares_left) == 1:
             return False
-        self._shared_fraction *= 0.75
+        del self._shares_left[0]
         self._chosen.clear()
         return True
 
@@ -104,7 +106,7 @@ class Scheduler:
             raise ArgumentError.at(place, f"kernels run on NVIDIA and AMD GPUs and the CPU, not on {device}")
         gpu = torch.cuda.get_device_properties(device)
         target = (_amd_target if torch.version.hip else _nvidia_target)(gpu, place)
-        shared = int(target.shared_memory * self._shared_fraction)
+        shared = int(target.shared_memory * self._shares_left[0])
         return replace(target, multiprocessors=gpu.multi_processor_count, shared_memory=shared)
 
 
