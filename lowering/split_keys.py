@@ -19,7 +19,6 @@ MIN_KEYS_PER_SPLIT = 128
 _LONG_SPLIT = 2**19
 """Reading so many bytes takes about five times as long as starting a program and merging its result."""
 MAX_BALANCED_GROUPS = 1024
-_ROUNDS_IN_WAVES = 2
 
 
 def can_balance(problem: Problem, rows: int) -> bool:
@@ -52,21 +51,17 @@ class SplitKeysKernel(StreamingKernel):
         )
         self.host_splits, self.splits = splits, self.from_host("splits", splits)
         self.at_once = resident_programs(schedule, problem, self.target) * self.target.multiprocessors
-        self.states = SplitStates(self, splits.hi, self._rounds_alone())
+        self.in_one_wave = schedule.wave <= self.at_once
+        # Over several waves, splits that wait for each other would hold up other work.
+        self.states = SplitStates(self, splits.hi, may_wait=self.in_one_wave)
         (self._deal_by_length if self.is_balanced else self._deal_evenly)(self.b.program_id(self.programs))
 
-    def _rounds_alone(self) -> int:
-        """Over several waves a wait holds up other work, and only balanced splits start side by side."""
-        if self.schedule.wave <= self.at_once:
-            return 1
-        return _ROUNDS_IN_WAVES if self.is_balanced else self.schedule.splits
-
-    def _least(self, in_one_wave: Expr) -> Expr | int:
+    def _least(self, one_wave_share: Expr) -> Expr | int:
         """Further waves even out the lengths, but only long splits are worth their start and merge."""
-        if self.schedule.wave <= self.at_once:
+        if self.in_one_wave:
             return MIN_KEYS_PER_SPLIT
         long = _LONG_SPLIT // key_bytes(self.problem)
-        return maximum(select(in_one_wave <= 4 * long, in_one_wave, long), MIN_KEYS_PER_SPLIT)
+        return maximum(select(one_wave_share <= 4 * long, one_wave_share, long), MIN_KEYS_PER_SPLIT)
 
     def _portion(self, keys: Expr, parts: Expr) -> Expr:
         return self.divide(keys - 1, parts)[0] + 1
@@ -102,7 +97,7 @@ class SplitKeysKernel(StreamingKernel):
 
     def _keys_before(self, split: Expr, share: Expr, live: Expr, count: Expr) -> Expr:
         """Splits that take many waves shrink steadily, so that the last programs end at the same time."""
-        if self.schedule.wave <= self.at_once:
+        if self.in_one_wave:
             return split * share
         b, size, whole = self.b, self.schedule.keys, 2**12
         to_go = b.let("splits_to_go", count - split, lo=0)
@@ -127,11 +122,11 @@ class SplitKeysKernel(StreamingKernel):
         )
         # Rounding up can cost each group one more program.
         total = b.let("all_live_keys", b.reduce("sum", live, axis))
-        fair, in_one_wave = (
+        fair, one_wave_share = (
             ceildiv(total, maximum(n - groups, 1)) for n in (self.schedule.wave, self.at_once)
         )
         fewest = ceildiv(b.reduce("max", live, axis), self.splits)
-        share = self._share(maximum(maximum(fair, self._least(in_one_wave)), fewest))
+        share = self._share(maximum(maximum(fair, self._least(one_wave_share)), fewest))
         counts = b.let("split_counts", ceildiv(live, share), hi=self.splits.hi)
         earlier = b.let("earlier", b.cumulative_sum(counts) <= program)
         index = b.let("index", b.reduce("sum", select(earlier, 1, 0), axis))

@@ -42,8 +42,7 @@ class Split:
 
 
 class SplitStates:
-    def __init__(self, kernel: StreamingKernel, most_splits: int, rounds_alone: int):
-        """One program merges alone what it can load in so many rounds."""
+    def __init__(self, kernel: StreamingKernel, most_splits: int, may_wait: bool):
         self.kernel, self.b, self.problem, self.most_splits = kernel, kernel.b, kernel.problem, most_splits
         self.kept, channels = min(kernel.schedule.rows, self.problem.rows.hi), kernel.channels.size
         extents = kernel.programs, const(self.kept)
@@ -52,8 +51,10 @@ class SplitStates:
         self.counters = kernel.allocate("arrivals", i64, (kernel.programs,))
         shares = min(padded(most_splits + 1, 2) // 2, _MOST_SHARES)
         self.share = Axis(HEAD, padded(channels // shares))
-        self.few = rounds_alone * max(self._loaded_at_once(padded(self.kept, 1) * channels), 2)
-        self.may_meet = self.share.size < channels and self.few < most_splits <= blockwise.MOST_TO_MEET
+        self.few = max(self._loaded_at_once(padded(self.kept, 1) * channels), 2)
+        self.may_meet = (
+            may_wait and self.share.size < channels and self.few < most_splits <= blockwise.MOST_TO_MEET
+        )
 
     def enrol(self, split: Split) -> Callable[[State], State]:
         """Looks at the counter early. The function hands in the split's state, and finishes if it is due."""

@@ -193,7 +193,7 @@ def test_programs_that_draw_their_tiles(programs, consumers, depth, descriptors,
 @pytest.mark.gpu_only
 @pytest.mark.parametrize("depth", [128, 512])
 def test_one_long_sequence_among_many_short_ones(depth, device):
-    """Its splits start over several waves, so some may wait for the others and some may not."""
+    """Its splits start over several waves, and any of them may be the last, which merges."""
     lengths = [200, 9000, *range(0, 900, 30), 5000]
     batch = Batch(*tensors(device, 33, 1, 9000, 16, 1, depth), [1] * 33, lengths, {})
     batch.k, batch.v = (x.to(FLOAT8).half() for x in (batch.k, batch.v))

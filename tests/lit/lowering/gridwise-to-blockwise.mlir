@@ -108,6 +108,24 @@ func.func @shared_merge(%q: tensor<1x16x512xf16>, %k: tensor<1x4096x512xf16>, %v
 
 // -----
 
+// Over several waves no split waits, however large the merge.
+// CHECK: blockwise.kernel
+// CHECK-NOT: blockwise.meet
+// CHECK: blockwise.arrive
+// CHECK-NOT: blockwise.meet
+// CHECK-LABEL: func.func @several_waves
+// TRITON-LABEL: def main(q, k, v, last):
+func.func @several_waves(%q: tensor<8x16x512xf16>, %k: tensor<8x4096x512xf16>, %v: tensor<8x4096x512xf16>, %last: tensor<8xi32>) -> tensor<8x16x512xf16> {
+  %out = rock.gridwise_attention {
+    qk = %q * tr %k : tensor<8x16x512xf16>, tensor<8x4096x512xf16>
+    currentSeqLen = (%last : tensor<8xi32>)
+    softmax(qk) * %v : tensor<8x4096x512xf16>
+  } {arch = "sm_90", enableSoftmax = true, schedule = #rock.schedule<rows = 16, keys = 32, splits = 16, wave = 1056, balanced = 1>} -> tensor<8x16x512xf16>
+  return %out : tensor<8x16x512xf16>
+}
+
+// -----
+
 // CHECK: blockwise.kernel
 // CHECK: blockwise.cumulative_sum
 // CHECK: blockwise.dot
