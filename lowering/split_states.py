@@ -22,8 +22,8 @@ from .streaming import StreamingKernel
 from .tile_sizes import padded
 from .tiles import HEAD, Axis, State, axes_of
 
-_MOST_UNROLLED = 32
-"""A longer merge takes Triton many seconds to compile."""
+_MOST_UNROLLED, _MOST_UNROLLED_BESIDE_SHARES = 32, 8
+"""States that a merge loads in one round. Triton's time to compile grows with the cube of all their loads."""
 _MOST_LOADS, _MOST_AMD_LOADS = 128, {64: 64, 32: 16}
 """Partial sums that a thread may have in flight; on AMD, by the lanes of a wave. More would spill."""
 _MOST_SHARES = 8
@@ -51,10 +51,10 @@ class SplitStates:
         self.counters = kernel.allocate("arrivals", i64, (kernel.programs,))
         shares = min(padded(most_splits + 1, 2) // 2, _MOST_SHARES)
         self.share = Axis(HEAD, padded(channels // shares))
-        self.few = max(self._loaded_at_once(padded(self.kept, 1) * channels), 2)
-        self.may_meet = (
-            may_wait and self.share.size < channels and self.few < most_splits <= blockwise.MOST_TO_MEET
-        )
+        at_once = max(self._loaded_at_once(padded(self.kept, 1) * channels), 2)
+        shares_take_fewer_rounds = self.share.size < channels and at_once < min(most_splits, _MOST_UNROLLED)
+        self.may_meet = may_wait and shares_take_fewer_rounds and most_splits <= blockwise.MOST_TO_MEET
+        self.few = min(at_once, _MOST_UNROLLED_BESIDE_SHARES) if self.may_meet else _MOST_UNROLLED
 
     def enrol(self, split: Split) -> Callable[[State], State]:
         """Looks at the counter early. The function hands in the split's state, and finishes if it is due."""
@@ -111,9 +111,8 @@ class SplitStates:
 
     def _merge_whole(self, split: Split) -> State:
         rows = self._kept_rows(split.rows)
-        return self.kernel.finish_checked(
-            rows, split.q, self._merged(split, rows, self.kernel.channels, ZERO)
-        )
+        state = self._merged(split, rows, self.kernel.channels, ZERO, self.few)
+        return self.kernel.finish_checked(rows, split.q, state)
 
     def _merge_shares(self, split: Split) -> State:
         """If the finite fills count, the first split is left with the whole."""
@@ -122,7 +121,7 @@ class SplitStates:
 
         def merge(loop: State) -> State:
             first = b.let("first_channel", b.let("share", loop["share"], 0, shares - 1) * size)
-            state = self._merged(split, rows, self.share, first)
+            state = self._merged(split, rows, self.share, first, _MOST_UNROLLED)
             fills_count = self.kernel.fills_count(rows, state)
             b.branch(~fills_count, lambda: self.kernel.finish(rows, state, [(first, state["acc"])]) or {})
             duty = select(fills_count & equal(split.number, 0), Duty.WHOLE.value, Duty.NONE.value)
@@ -131,7 +130,7 @@ class SplitStates:
         start = {"share": split.number, "duty": const(Duty.NONE.value)}
         return b.loop_while(start, lambda loop: loop["share"] < shares, merge)
 
-    def _merged(self, split: Split, rows: Rows, channels: Axis, first_channel: Expr) -> State:
+    def _merged(self, split: Split, rows: Rows, channels: Axis, first_channel: Expr, unrolled: int) -> State:
         """Adds states in their order, with many loads in flight and no exchange between threads."""
         b, lanes = self.b, first_channel + self.b.lanes(channels)
         # In 64 bits, the states' addresses are one and the same plus constants.
@@ -156,8 +155,8 @@ class SplitStates:
 
         start, at_once = empty_statistics(b, rows.axis), self._loaded_at_once(rows.axis.size * channels.size)
         sums = {"total": start["total"], "acc": zeros(b, rows.axis, channels)}
-        peak = self._over_splits(split, _MOST_UNROLLED, {"peak": start["peak"]}, highest)["peak"]
-        return {"peak": peak, **self._over_splits(split, at_once, sums, add)}
+        peak = self._over_splits(split, unrolled, {"peak": start["peak"]}, highest)["peak"]
+        return {"peak": peak, **self._over_splits(split, min(at_once, unrolled), sums, add)}
 
     def _loaded_at_once(self, size: int) -> int:
         """How many states, of so many sums each."""

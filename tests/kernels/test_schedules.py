@@ -1,13 +1,16 @@
 """The schedule changes the speed, never the result. Scratch memory is full of NaN at every call."""
 
+import re
 from dataclasses import replace
 
 import pytest
 import torch
 from attnc.dialects.rock_schedule import Schedule
 from attnc.lowering.emit import module
+from attnc.lowering.pipeline import emit_triton
+from attnc.lowering.targets import TARGETS
 from attnc.runtime.interpreter import InterpretedKernel
-from support.attention import Attention, named
+from support.attention import Attention, named, with_schedule
 from support.formulas import (
     band,
     biased,
@@ -100,6 +103,15 @@ def test_large_merges(problem, device):
     """The interpreter runs one program after another, so there the last merges everything."""
     assert "meet(" in problem.compiled.source(device)
     problem.check_thoroughly(device)
+
+
+@pytest.mark.parametrize(("group", "depth"), [(4, 128), (7, 64), (8, 128), (4, 256), (16, 512)])
+def test_a_kernel_unrolls_only_one_long_merge(group, depth):
+    """With two, Triton takes 20 seconds to compile it."""
+    graph = Attention(1, 8192, group=group, depth=depth).module()
+    source = emit_triton(with_schedule(graph, Schedule(16, 32, splits=64)), TARGETS["sm_90"])
+    loops = re.findall(r"for part\w* in tl.static_range\(0, (\d+)\)", source)
+    assert len(loops) in (2, 4) and sum(map(int, loops)) <= 2 * (32 + 8)
 
 
 @pytest.mark.parametrize("problem", LARGE_MERGES)
