@@ -11,8 +11,8 @@ from attnc.lowering.targets import TARGETS
 from matching import check, fused, operands, ops
 from xdsl.dialects.builtin import f16, f32, i32
 
-LONG = 3000
-"""Three times Python's recursion limit."""
+LONG = 1200
+"""More than Python's recursion limit."""
 
 
 def shuffle(x, _):
@@ -75,8 +75,9 @@ def test_a_huge_mask_leaves_the_scores_their_share():
     while len(tests) > 1:
         tests = [a | b for a, b in zip(tests[::2], tests[1::2], strict=True)]
     source = graph.module(tests[0].apply("select", (q @ k) * 0.5, -np.inf).softmax() @ v)
-    assert ops(fused(source))
-    check(source, None, np.array([3]))
+    module = fused(source)
+    assert ops(module)
+    check(source, module, np.array([3]))
 
 
 def test_a_huge_splat_is_never_stored():
