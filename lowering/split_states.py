@@ -53,7 +53,10 @@ class SplitStates:
         self.share = Axis(HEAD, padded(channels // shares))
         at_once = max(self._loaded_at_once(padded(self.kept, 1) * channels), 2)
         shares_take_fewer_rounds = self.share.size < channels and at_once < min(most_splits, _MOST_UNROLLED)
-        self.may_meet = may_wait and shares_take_fewer_rounds and most_splits <= blockwise.MOST_TO_MEET
+        is_rdna = kernel.target.is_amd and kernel.target.lanes == 32  # where two merges in a kernel spill
+        self.may_meet = (
+            may_wait and shares_take_fewer_rounds and most_splits <= blockwise.MOST_TO_MEET and not is_rdna
+        )
         self.few = min(at_once, _MOST_UNROLLED_BESIDE_SHARES) if self.may_meet else _MOST_UNROLLED
 
     def enrol(self, split: Split) -> Callable[[State], State]:

@@ -58,8 +58,9 @@ def test_a_step_on_a_paged_cache(arch):
     check(compile_call(arch, causal=True, changes={"splits": 2}, **paged(torch.int8), **STEP)[0], arch)
 
 
-def test_the_widest_heads_where_operands_are_held_twice():
-    build(generated(1, 4096, heads=16, kv_heads=1, depth=512), "gfx1100")
+@pytest.mark.parametrize("keys", [2048, 8192])
+def test_the_widest_heads_where_operands_are_held_twice(keys):
+    build(generated(1, keys, heads=16, kv_heads=1, depth=512), "gfx1100")
 
 
 def test_a_mask_of_bytes_where_tiles_are_loaded_into_lds():
